@@ -1,0 +1,1 @@
+"""Continuous profiling for fleets of Huawei Ascend NPUs."""

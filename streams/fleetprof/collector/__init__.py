@@ -1,0 +1,1 @@
+"""Delivers frames to Kafka."""

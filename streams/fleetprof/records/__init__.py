@@ -1,0 +1,1 @@
+"""The record kinds, defined once, and their two encodings: frames and JSON lines."""

@@ -1,0 +1,1 @@
+"""The Delta table that holds every result, and the checkpoints beside it."""

@@ -1,0 +1,1 @@
+"""Feeds the engine and commits what it yields, with or without a broker."""

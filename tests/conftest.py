@@ -1,0 +1,28 @@
+"""Fixtures for every test. Those that need Kafka are in `tests/kafka_fixtures.py`."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real captures and the rule cases. Their licences keep them out of this repository."""
+    folder = Path(os.environ.get("FLEETPROF_TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not (folder / "captures").is_dir():
+        pytest.skip("no real captures: set FLEETPROF_TEST_DATA to a folder with captures/ and cases/")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def captures(shared):
+    return shared / "captures"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skipped test fails in CI: {report.longrepr}"
+    return report
