@@ -1,0 +1,96 @@
+"""A SQLite file, read in bulk and never written to. ADBC fills Arrow arrays with no Python object a cell."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+import pyarrow as pa
+
+from fleetprof.errors import BadInputError
+
+_MAGIC = b"SQLite format 3\0"
+_BATCH_ROWS = 2**18
+_SQL_TYPES = {int: "INTEGER", float: "REAL", str: "BLOB"}
+
+Columns = Mapping[str, type[int] | type[float] | type[str]]
+
+
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+class Database:
+    """Raises BadInputError for whatever SQLite cannot read."""
+
+    def __init__(self, path: Path) -> None:
+        # Imported late, so that commands which meet no db start sooner.
+        import adbc_driver_manager
+        import adbc_driver_sqlite
+
+        if not is_sqlite(path):
+            raise BadInputError("it is not a SQLite database" if path.stat().st_size else "the file is empty")
+        self._adbc = adbc_driver_manager
+        with self._errors_named():
+            self._file = adbc_driver_sqlite.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1")
+            self._connection = self._adbc.AdbcConnection(self._file)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        self._file.close()
+
+    @contextmanager
+    def _errors_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._adbc.Error, pa.ArrowException, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise BadInputError(f"the database is damaged or cut short: {cause:.200}") from error
+
+    def _query(self, sql: str) -> Iterator[pl.DataFrame]:
+        with self._errors_named(), self._adbc.AdbcStatement(self._connection) as statement:
+            statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_BATCH_ROWS)})
+            statement.set_sql_query(sql)
+            stream: Any = statement.execute_query()[0]
+            with pa.RecordBatchReader.from_stream(stream) as batches:
+                yield from (pl.DataFrame(batch) for batch in batches if batch.num_rows)
+
+    def columns(self, table: str) -> list[str]:
+        """Empty for a table that is not there. A view is not a table: its query might never end."""
+        sql = (
+            f"SELECT c.name FROM sqlite_master t, pragma_table_info('{table}') c "
+            f"WHERE t.type = 'table' AND t.name = '{table}'"
+        )
+        return [name for batch in self._query(sql) for name in batch["name"]]
+
+    def batches(self, table: str, columns: Columns) -> Iterator[pl.DataFrame]:
+        """The rows in stored order. An absent column is null, an absent table has no rows, texts are bytes."""
+        if not (present := self.columns(table)):
+            return
+        wanted = [f'CAST("{n}" AS {_SQL_TYPES[t]}) AS "{n}"' for n, t in columns.items() if n in present]
+        for batch in self._query(f"SELECT {', '.join(wanted) or 'NULL'} FROM {table} ORDER BY rowid"):
+            given = {name for name in columns if name in present and batch[name].count()}
+            yield batch.with_columns(
+                (pl.col(name) if name in given else pl.lit(None)).cast(dtype).alias(name)
+                for name, dtype in _schema(columns).items()
+            ).select(list(columns))
+
+    def read(self, table: str, columns: Columns) -> pl.DataFrame:
+        rows = pl.concat([pl.DataFrame(schema=_schema(columns)), *self.batches(table, columns)], rechunk=True)
+        return rows.with_columns(_decoded(rows[name]) for name, dtype in columns.items() if dtype is str)
+
+
+def _schema(columns: Columns) -> pl.Schema:
+    return pl.Schema({name: bytes if dtype is str else dtype for name, dtype in columns.items()})
+
+
+def _decoded(texts: pl.Series) -> pl.Series:
+    try:
+        return texts.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        return texts.map_elements(lambda text: text.decode(errors="replace"), pl.String)

@@ -1,0 +1,162 @@
+"""Finds the runs under some paths, and for each the exports that it can be read from."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleetprof.errors import BadInputError, Problem
+from fleetprof.sources.folders import (
+    DEVICE_FOLDER,
+    capture_of,
+    framework_capture_of,
+    is_capture,
+    why_no_task_table,
+)
+from fleetprof.sources.formats import FORMATS, OP_SUMMARY, Format, format_found, format_named
+
+_SLICE = re.compile(r"_slice_(\d+)")
+_STAMP = re.compile(r"_(\d{14})")
+
+
+@dataclass(frozen=True)
+class Export:
+    """One copy of a run: a file, or the slices of one table."""
+
+    format: Format
+    files: tuple[Path, ...]
+
+    @property
+    def absent_slices(self) -> int:
+        numbers = [number for path in self.files if (number := _slice_number(path)) is not None]
+        return max(numbers) + 1 - len(numbers) if numbers and self.format is OP_SUMMARY else 0
+
+
+# A run's exports, best first.
+Run = list[Export]
+
+
+def find_runs(paths: Iterable[Path], on_problem: Callable[[Problem], None]) -> list[Run]:
+    files: dict[Path, tuple[Path, Format]] = {}
+    for path in paths:
+        try:
+            for file, format in _files_under(path, on_problem):
+                files.setdefault(file.resolve(), (file, format))
+        except (BadInputError, OSError) as error:
+            on_problem(Problem(str(path), cause_of(error)))
+    return _runs(_exports(files.values()))
+
+
+def cause_of(error: Exception) -> str:
+    return f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
+
+
+def _files_under(path: Path, on_problem: Callable[[Problem], None]) -> list[tuple[Path, Format]]:
+    path.stat()
+    if path.is_file():
+        return [(path, format_named(path))]
+    if not path.is_dir():
+        raise BadInputError("it is neither a file nor a folder: save a pipe's output to a file first")
+    found, captures = [], []
+    for folder, names in _walk(path, on_problem):
+        captures += [folder] if is_capture(_whole(folder)) else []
+        files = (folder / name for name in names)
+        found += [(file, format) for file in files if (format := format_found(file)) and file.is_file()]
+
+    holding = {folder for file, format in found if format.export_name for folder in file.parents}
+    holding |= {capture for capture in captures if not _named_by_profiler(capture) and found}
+    bare = [capture for capture in captures if capture not in holding]
+    # A framework's capture answers for the msprof captures inside it.
+    bare = [c for c in bare if c == path or framework_capture_of(_whole(c)) is None]
+    for capture in bare:
+        on_problem(Problem(str(capture), why_no_task_table(capture)))
+    if not found and not bare:
+        titles = ", ".join(format.title for format in FORMATS)
+        raise BadInputError(f"the folder holds nothing that can be read ({titles})")
+    return found
+
+
+def _named_by_profiler(capture: Path) -> bool:
+    return capture.name.startswith("PROF_") or "_ascend_" in capture.name
+
+
+def _whole(path: Path) -> Path:
+    """With the names of its folders, which `.` and `..` hide."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _walk(top: Path, on_problem: Callable[[Problem], None]) -> Iterator[tuple[Path, list[str]]]:
+    """Follows links, and enters each folder once."""
+
+    def report(error: OSError) -> None:
+        on_problem(Problem(error.filename, cause_of(error)))
+
+    seen = set()
+    for name, folders, files in os.walk(top, onerror=report, followlinks=True):
+        folder = Path(name)
+        raw_slices = folder.name == "data" and DEVICE_FOLDER.fullmatch(folder.parent.name)
+        if (real := folder.resolve()) in seen or raw_slices:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        yield folder, sorted(files)
+
+
+def _slice_number(path: Path) -> int | None:
+    return int(found[1]) if (found := _SLICE.search(path.name)) else None
+
+
+def _stamp(path: Path) -> int:
+    return int(found[1]) if (found := _STAMP.search(path.name)) else 0
+
+
+def _exports(files: Iterable[tuple[Path, Format]]) -> list[Export]:
+    """Joins the slices of each table. One export's slices may have stamps some seconds apart."""
+    exports: list[Export] = []
+    slices: dict[tuple[Path, str], list[tuple[int, int, Path]]] = defaultdict(list)
+    for path, format in files:
+        if format is OP_SUMMARY and (number := _slice_number(path)) is not None:
+            slices[path.parent, _SLICE.sub("", _STAMP.sub("", path.name))].append(
+                (_stamp(path), number, path)
+            )
+        else:
+            exports.append(Export(format, (path,)))
+    for family in slices.values():
+        tables: list[dict[int, Path]] = []
+        for _, number, path in sorted(family):
+            if not tables or number <= max(tables[-1]):
+                tables.append({})
+            tables[-1][number] = path
+        exports += [Export(OP_SUMMARY, tuple(table.values())) for table in tables]
+    return exports
+
+
+def _preference(export: Export) -> tuple[bool, int, int]:
+    return export.absent_slices > 0, FORMATS.index(export.format), -_stamp(export.files[0])
+
+
+def _runs(exports: list[Export]) -> list[Run]:
+    """The exports in one capture are one run. Any other is a run by itself."""
+    runs: dict[Path, Run] = defaultdict(list)
+    for export in exports:
+        path, name = _whole(export.files[0]), export.format.export_name
+        capture = capture_of(path.parent) if name and name.fullmatch(path.name) else None
+        runs[capture or path].append(export)
+
+    inner_captures: dict[Path, list[Path]] = defaultdict(list)
+    for capture in runs:
+        if (outer := framework_capture_of(capture)) in runs:
+            inner_captures[outer].append(capture)
+    for outer, inner in inner_captures.items():
+        # The framework's export joins all its msprof captures, so only a lone one is another copy of it.
+        if len(list(outer.glob("PROF_*"))) == 1:
+            runs[outer] += runs[inner[0]]
+        for capture in inner:
+            del runs[capture]
+
+    ranked = {place: sorted(run, key=_preference) for place, run in runs.items()}
+    # Loose copies of one run show only when read, and then the first counts: so the best goes first.
+    return [ranked[place] for place in sorted(ranked, key=lambda p: (p.parent, _preference(ranked[p][0]), p))]

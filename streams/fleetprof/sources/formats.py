@@ -1,0 +1,71 @@
+"""The formats that can be read. A new reader is one more row of FORMATS."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleetprof.errors import BadInputError
+from fleetprof.records.framing import Recording
+from fleetprof.sources.context import Context
+from fleetprof.sources.database import is_sqlite
+from fleetprof.sources.folders import UNIFIED_DB
+from fleetprof.sources.jsonl import holds_records, read_jsonl
+from fleetprof.sources.task_csv import read_task_csv
+from fleetprof.sources.unified_db import read_unified_db
+
+
+@dataclass(frozen=True)
+class Format:
+    # How messages name its files.
+    title: str
+    # The names that a search of a folder takes up.
+    file_name: re.Pattern[str]
+    # Raises BadInputError when nothing can be read.
+    read: Callable[[Sequence[Path], Context], list[Recording]]
+    # The names that the profiler gives: such files in one capture hold the same run. None if it is no export.
+    export_name: re.Pattern[str] | None = None
+    # Where the name says too little, a look inside.
+    confirms: Callable[[Path], bool] = lambda _: True
+
+
+def _name(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+OP_SUMMARY = Format(
+    "op_summary*.csv",
+    _name(r"op_summary.*\.csv"),
+    read_task_csv,
+    _name(r"op_summary(_slice_\d+|_\d{14})+\.csv"),
+)
+DB = Format(
+    "unified db", UNIFIED_DB, read_unified_db, _name(r"(msprof_\d{14}|ascend_\w+_profiler(_\d+)?)\.db")
+)
+KERNEL_DETAILS = Format(
+    "kernel_details.csv", _name(r"kernel_details.*\.csv"), read_task_csv, _name(r"kernel_details\.csv")
+)
+JSONL = Format("*.jsonl of records", _name(r".*\.(jsonl|ndjson)"), read_jsonl, confirms=holds_records)
+
+# Best first. op_summary has msprof's own numbers and every column, and is the fastest to read.
+# kernel_details drops ids and PMU at level 0, which the db keeps.
+FORMATS = (OP_SUMMARY, DB, KERNEL_DETAILS, JSONL)
+
+
+def format_found(path: Path) -> Format | None:
+    """The format of a file met in a folder, or None if it is unrelated."""
+    found = next((format for format in FORMATS if format.file_name.fullmatch(path.name)), None)
+    try:
+        return found if found and found.confirms(path) else None
+    except (BadInputError, OSError):
+        # Its reader names the cause.
+        return found
+
+
+def format_named(path: Path) -> Format:
+    """The format of a file that the user named, whatever it is called."""
+    if is_sqlite(path) or path.suffix.lower() == ".db":
+        return DB
+    if JSONL.file_name.fullmatch(path.name) or holds_records(path):
+        return JSONL
+    return KERNEL_DETAILS if KERNEL_DETAILS.file_name.fullmatch(path.name) else OP_SUMMARY
