@@ -65,19 +65,19 @@ class Counters:
         )
         records.shared["pmu"] = self._metrics
 
-    def _values(self, kernels: Ints, duration_ns: Floats) -> dict[str, Floats]:
+    def _values(self, kernels: Ints, duration_ns: Floats) -> dict[str, np.ndarray]:
         # A slow execution does the same work as any other, and spends the extra time loading.
         haste = self._program.kernel_ns[kernels] / duration_ns
-        values: dict[str, Floats] = {}
+        values: dict[str, np.ndarray] = {}
         for side, (time_column, cores, _, pipes) in _SIDES.items():
             used = self._uses[side][kernels]
-            time_us: Floats = used * duration_ns * (_CORE_SHARE / 1000)
+            time_us = used * duration_ns * (_CORE_SHARE / 1000)
             values[time_column] = time_us
             values[f"{side}_total_cycles"] = np.rint(time_us * CYCLES_A_MICROSECOND * cores)
             for pipe in pipes:
                 usual = self._ratios[pipe][kernels]
                 scaled = 1 - (1 - usual) * haste if pipe == "mte2" else usual * haste
-                ratio: Floats = used * np.clip(scaled, 0, 1)
+                ratio = used * np.clip(scaled, 0, 1)
                 values[f"{side}_{pipe}_time(us)"] = time_us * ratio
                 values[f"{side}_{pipe}_ratio"] = ratio
             values[f"{side}_icache_miss_rate"] = used * _ICACHE_MISS_RATE
