@@ -64,5 +64,6 @@ class RowProblems:
     def __exit__(self, *_: object) -> None:
         for unit, number, cause in self._first:
             self._context.reject(f"{self._path}, {unit} {number}", cause)
-        if more := self._count - len(self._first):
-            self._context.reject(self._path, f"{more:,} more problems are not shown ({self._count:,} in all)")
+        if self._count > len(self._first):
+            shown = len(self._first)
+            self._context.reject(self._path, f"{self._count:,} problems in all, of which {shown} are shown")

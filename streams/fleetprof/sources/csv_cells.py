@@ -12,7 +12,7 @@ import pyarrow.csv
 
 from fleetprof.records.json_lines import MAX_LINE_BYTES
 from fleetprof.sources.context import RowProblems
-from fleetprof.sources.csv_numbers import BLANKS, plain_number
+from fleetprof.sources.csv_numbers import BLANKS, column_mark, plain_number
 from fleetprof.sources.text_pieces import read_pieces
 
 SEPARATORS = ",;\t|"
@@ -100,7 +100,8 @@ def _parse_with_care(text: str, first: int, layout: Layout, problems: RowProblem
     numbers, causes = {}, {}
     for name, position in (layout.whole_numbers | layout.measures).items():
         whole, cell = name in layout.whole_numbers, pl.col(name).str.strip_chars()
-        number = plain_number(cell, layout.decimal_mark, whole).cast(pl.Float64, strict=False)
+        mark = column_mark(rows[name], layout.decimal_mark)
+        number = plain_number(cell, mark, whole).cast(pl.Float64, strict=False)
         given = ~cell.is_in(BLANKS)
         numbers[name] = pl.when(given & ~_not_whole(number) if whole else given).then(number)
         demand = "a whole number" if whole else "a number (the task is kept without it)"
@@ -137,7 +138,7 @@ def _full_lines(text: str, first: int, layout: Layout, problems: RowProblems) ->
     cause = (
         pl.when(too_long)
         .then(pl.lit(f"the line is longer than {MAX_LINE_BYTES} bytes"))
-        .when(~line.str.contains(rf"^{cell}(?:{separator}{cell})*$"))
+        .when(line.str.count_matches('"') % 2 == 1)
         .then(pl.lit("a quote is not closed: the row is cut off, or a cell has a stray quote"))
         .when(cells < width)
         .then(count + "it is cut off, or a cell is missing")

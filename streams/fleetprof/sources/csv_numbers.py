@@ -6,6 +6,7 @@ import polars as pl
 
 # What msprof, pandas and spreadsheets put in a cell that has no value.
 BLANKS = ["", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "null", "NULL", "None"]
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 def decimal_mark(cells: list[str]) -> str:
@@ -14,12 +15,22 @@ def decimal_mark(cells: list[str]) -> str:
     return "," if marks.count(",") > marks.count(".") else "."
 
 
+def column_mark(cells: pl.Series, table_mark: str) -> str:
+    """The table's decimal mark, unless this column never has it and plainly uses the other one."""
+    other = _OTHER_MARK[table_mark]
+    not_thousands = rf"^\s*((0|\d{{4,}})[{other}]\d+|\d+[{other}](\d{{1,2}}|\d{{4,}}))\s*$"
+    differs = (
+        not cells.str.contains(table_mark, literal=True).any() and cells.str.contains(not_thousands).any()
+    )
+    return other if differs else table_mark
+
+
 def plain_number(cell: pl.Expr, mark: str, whole: bool = False) -> pl.Expr:
     """The text with a decimal point and no thousands separators; null where it is ambiguous.
 
     Among numbers with a decimal point, 1,234 may be a thousand or a slip, unless the column is `whole`.
     """
-    other = "," if mark == "." else "."
+    other = _OTHER_MARK[mark]
     group = rf"[{other}\s'\u2019]"
     text = cell.str.strip_chars()
     grouped = text.str.contains(rf"^-?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
@@ -38,4 +49,4 @@ def thousandths(cells: pl.Series, mark: str) -> pl.Series:
 
     if mark == "." and not (values := exact(pl.col("cell").str.strip_chars_end())).has_nulls():
         return values
-    return exact(plain_number(pl.col("cell"), mark))
+    return exact(plain_number(pl.col("cell"), column_mark(cells, mark)))

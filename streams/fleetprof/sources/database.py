@@ -1,9 +1,9 @@
 """A SQLite file, read in bulk and never written to. ADBC fills Arrow arrays with no Python object a cell."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 import pyarrow as pa
@@ -33,16 +33,17 @@ class Database:
         if not is_sqlite(path):
             raise BadInputError("it is not a SQLite database" if path.stat().st_size else "the file is empty")
         self._adbc = adbc_driver_manager
+        self._open = ExitStack()
         with self._errors_named():
-            self._file = adbc_driver_sqlite.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1")
-            self._connection = self._adbc.AdbcConnection(self._file)
+            uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+            file = self._open.enter_context(adbc_driver_sqlite.connect(uri))
+            self._connection = self._open.enter_context(self._adbc.AdbcConnection(file))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._connection.close()
-        self._file.close()
+        self._open.close()
 
     @contextmanager
     def _errors_named(self) -> Iterator[None]:
@@ -53,23 +54,25 @@ class Database:
             raise BadInputError(f"the database is damaged or cut short: {cause:.200}") from error
 
     def _query(self, sql: str) -> Iterator[pl.DataFrame]:
-        with self._errors_named(), self._adbc.AdbcStatement(self._connection) as statement:
+        # A caller may stop halfway, and the connection cannot close before its queries.
+        query = self._open.enter_context(ExitStack())
+        with self._errors_named(), query:
+            statement = query.enter_context(self._adbc.AdbcStatement(self._connection))
             statement.set_options(**{"adbc.sqlite.query.batch_rows": str(_BATCH_ROWS)})
             statement.set_sql_query(sql)
-            stream: Any = statement.execute_query()[0]
-            with pa.RecordBatchReader.from_stream(stream) as batches:
-                yield from (pl.DataFrame(batch) for batch in batches if batch.num_rows)
+            batches = query.enter_context(pa.RecordBatchReader.from_stream(statement.execute_query()[0]))
+            yield from (pl.DataFrame(batch) for batch in batches if batch.num_rows)
 
     def columns(self, table: str) -> list[str]:
         """Empty for a table that is not there. A view is not a table: its query might never end."""
         sql = (
-            f"SELECT c.name FROM sqlite_master t, pragma_table_info('{table}') c "
+            f"SELECT CAST(c.name AS BLOB) AS name FROM sqlite_master t, pragma_table_info('{table}') c "
             f"WHERE t.type = 'table' AND t.name = '{table}'"
         )
-        return [name for batch in self._query(sql) for name in batch["name"]]
+        return [name for batch in self._query(sql) for name in _decoded(batch["name"])]
 
     def batches(self, table: str, columns: Columns) -> Iterator[pl.DataFrame]:
-        """The rows in stored order. An absent column is null, an absent table has no rows, texts are bytes."""
+        """Rows in stored order, with texts as bytes. An absent column is null; an absent table is empty."""
         if not (present := self.columns(table)):
             return
         wanted = [f'CAST("{n}" AS {_SQL_TYPES[t]}) AS "{n}"' for n, t in columns.items() if n in present]

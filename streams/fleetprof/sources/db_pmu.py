@@ -69,7 +69,7 @@ def _pair(kernels: pl.DataFrame, ids: pl.Series) -> tuple[pl.Series, int]:
 
 
 def _derived(metrics: list[str], facts: Facts) -> dict[str, pl.Expr]:
-    derived = {}
+    derived: dict[str, pl.Expr] = {}
     for infix in ("", "_exe"):
         names = [f"{pipe}{infix}_ratio" for pipe in ("mte2", "mac", "vec")]
         if set(names) <= set(metrics):

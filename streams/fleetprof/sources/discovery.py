@@ -13,9 +13,10 @@ from fleetprof.sources.folders import (
     capture_of,
     framework_capture_of,
     is_capture,
+    spelled_out,
     why_no_task_table,
 )
-from fleetprof.sources.formats import FORMATS, OP_SUMMARY, Format, format_found, format_named
+from fleetprof.sources.formats import DB, FORMATS, OP_SUMMARY, Format, format_found, format_named
 
 _SLICE = re.compile(r"_slice_(\d+)")
 _STAMP = re.compile(r"_(\d{14})")
@@ -61,15 +62,11 @@ def _files_under(path: Path, on_problem: Callable[[Problem], None]) -> list[tupl
         raise BadInputError("it is neither a file nor a folder: save a pipe's output to a file first")
     found, captures = [], []
     for folder, names in _walk(path, on_problem):
-        captures += [folder] if is_capture(_whole(folder)) else []
+        captures += [folder] if is_capture(spelled_out(folder)) else []
         files = (folder / name for name in names)
         found += [(file, format) for file in files if (format := format_found(file)) and file.is_file()]
 
-    holding = {folder for file, format in found if format.export_name for folder in file.parents}
-    holding |= {capture for capture in captures if not _named_by_profiler(capture) and found}
-    bare = [capture for capture in captures if capture not in holding]
-    # A framework's capture answers for the msprof captures inside it.
-    bare = [c for c in bare if c == path or framework_capture_of(_whole(c)) is None]
+    bare = _without_export(captures, found)
     for capture in bare:
         on_problem(Problem(str(capture), why_no_task_table(capture)))
     if not found and not bare:
@@ -78,13 +75,14 @@ def _files_under(path: Path, on_problem: Callable[[Problem], None]) -> list[tupl
     return found
 
 
-def _named_by_profiler(capture: Path) -> bool:
-    return capture.name.startswith("PROF_") or "_ascend_" in capture.name
-
-
-def _whole(path: Path) -> Path:
-    """With the names of its folders, which `.` and `..` hide."""
-    return Path(os.path.normpath(path.absolute()))
+def _without_export(captures: list[Path], found: list[tuple[Path, Format]]) -> list[Path]:
+    """The captures that must be reported, since nothing in them can be read."""
+    folders = {spelled_out(file).parent for file, format in found if format.export_name}
+    holding = {parent for folder in folders for parent in (folder, *folder.parents)}
+    bare = {spelled_out(capture): capture for capture in captures if spelled_out(capture) not in holding}
+    # A framework's export, or the message that it has none, covers the msprof captures inside it.
+    covering = {*bare, *map(capture_of, folders)} - {None}
+    return [capture for whole, capture in bare.items() if framework_capture_of(whole) not in covering]
 
 
 def _walk(top: Path, on_problem: Callable[[Problem], None]) -> Iterator[tuple[Path, list[str]]]:
@@ -138,13 +136,21 @@ def _preference(export: Export) -> tuple[bool, int, int]:
     return export.absent_slices > 0, FORMATS.index(export.format), -_stamp(export.files[0])
 
 
+def _place_of_run(export: Export) -> Path:
+    """The capture, for a file with the name and place that the profiler gives it; else the file itself."""
+    path, name = spelled_out(export.files[0]), export.format.export_name
+    capture = capture_of(path.parent) if name and name.fullmatch(path.name) else None
+    # Only msprof's db lies at the top of a capture. What else is there, a user gathered.
+    misplaced = (capture == path.parent) != path.name.startswith("msprof_")
+    gathered_ranks = export.format is DB and len(list(path.parent.glob("ascend_*_profiler_*.db"))) > 1
+    return path if capture is None or misplaced or gathered_ranks else capture
+
+
 def _runs(exports: list[Export]) -> list[Run]:
     """The exports in one capture are one run. Any other is a run by itself."""
     runs: dict[Path, Run] = defaultdict(list)
     for export in exports:
-        path, name = _whole(export.files[0]), export.format.export_name
-        capture = capture_of(path.parent) if name and name.fullmatch(path.name) else None
-        runs[capture or path].append(export)
+        runs[_place_of_run(export)].append(export)
 
     inner_captures: dict[Path, list[Path]] = defaultdict(list)
     for capture in runs:

@@ -1,10 +1,10 @@
 """The table of executions that each reader of a finished capture builds, and the checks on it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from fleetprof.records.kinds import COMMUNICATION, NA, NO_ID, SOURCE_FIELDS, TASK, TASK_INFO
+from fleetprof.records.kinds import COMMUNICATION, KEY_COLUMNS, NA, NO_ID, SOURCE_FIELDS, TASK, TASK_INFO
 from fleetprof.records.rules import field_faults, record_faults, split_faulty
 from fleetprof.sources.context import RowProblems
 
@@ -33,7 +33,7 @@ def tidied(descriptions: pl.DataFrame) -> pl.DataFrame:
 
     def text(name: str) -> pl.Expr:
         cell = pl.col(name).cast(pl.String).str.strip_chars()
-        cell = pl.when(cell.str.to_uppercase().is_in(["", NA])).then(None).otherwise(cell).fill_null(NA)
+        cell = pl.when(~cell.str.to_uppercase().is_in(["", NA])).then(cell).otherwise(pl.lit(NA))
         if name == "task_type":
             return cell.str.to_uppercase().replace("HCCL", "COMMUNICATION").alias(name)
         return (cell.str.strip_chars('"') if name.endswith("_shapes") else cell).alias(name)
@@ -58,9 +58,9 @@ def sound_rows(
     if descriptions is None:
         faults |= record_faults(COMMUNICATION, rows.columns) | _undecodable(rows)
     else:
-        faults |= record_faults(TASK, rows.columns)
         # A table may leave the key out, and then the row's place stands in for it.
-        faults = {cause: f for cause, f in faults.items() if cause not in _MISSING_KEY}
+        optional_key = (replace(s, default=None) if s.name in KEY_COLUMNS else s for s in TASK.fields)
+        faults |= record_faults(replace(TASK, fields=tuple(optional_key)), rows.columns)
         checks = record_faults(TASK_INFO, descriptions.columns) | _undecodable(descriptions)
         _, wrong = split_faulty(descriptions.with_row_index("shared"), checks)
         for (cause,), group in wrong.group_by("cause", maintain_order=True):
@@ -68,6 +68,3 @@ def sound_rows(
     good, faulty = split_faulty(rows, faults)
     problems.add(faulty, unit)
     return good
-
-
-_MISSING_KEY = {"`stream` is missing", "`task` is missing"}

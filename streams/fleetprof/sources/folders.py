@@ -1,5 +1,6 @@
 """How the profilers lay out a capture's folders."""
 
+import os
 import re
 from pathlib import Path
 
@@ -9,10 +10,15 @@ DEVICE_FOLDER = re.compile(r"device_(\d{1,5})")
 UNIFIED_DB = re.compile(r"(msprof|ascend_\w+_profiler).*\.db", re.IGNORECASE)
 
 
+def spelled_out(path: Path) -> Path:
+    """With the names of its folders, which `.` and `..` hide."""
+    return Path(os.path.normpath(path.absolute()))
+
+
 def is_capture(folder: Path) -> bool:
     """By its name or, since users rename captures, by what it holds."""
-    named = _CAPTURE_NAME.fullmatch(folder.name)
-    return bool(named) or any((folder / name).is_dir() for name in (*_OUTPUT_FOLDERS, "host/data"))
+    parts = (*_OUTPUT_FOLDERS, "host/data")
+    return bool(_CAPTURE_NAME.fullmatch(folder.name)) or any(any(folder.glob(part)) for part in parts)
 
 
 def capture_of(folder: Path) -> Path | None:
@@ -43,4 +49,4 @@ def why_no_task_table(capture: Path) -> str:
         ended = any(capture.glob("**/end_info*"))
         why = "no task ran, or the data was deleted" if ended else "it was aborted, or is still going on"
         return f"the run has no device data: {why}"
-    return "the capture has no op_summary*.csv, kernel_details.csv or unified db: it is not exported, or no task ran"
+    return "the capture has no op_summary, kernel_details or unified db: it is not exported, or no task ran"

@@ -8,6 +8,7 @@ import orjson
 import polars as pl
 
 from fleetprof.errors import BadInputError
+from fleetprof.records.columns import Records
 from fleetprof.records.framing import Recording
 from fleetprof.records.kinds import PMU, SESSION, SOURCE_FIELDS
 from fleetprof.records.rules import checked_values
@@ -43,7 +44,7 @@ def to_recordings(
 
     recordings = []
     for device, part in sorted(by_device.items()):
-        records = records_from_task_table(part, executions.metrics, executions.descriptions).compacted()
+        records = _records(part, executions)
         host = facts.host or context.overrides.host or UNKNOWN_HOST
         source = Source(host, device, session_id(part, executions))
         session = Session(chip=facts.chip, rank=facts.rank, labels=labels, pmu=PMU.name in records.tables)
@@ -54,6 +55,15 @@ def to_recordings(
             raise BadInputError(f"the capture's identity is not usable: {error}") from error
         recordings.append(Recording(source, session, format, [records], order_matters=False))
     return recordings
+
+
+def _records(rows: pl.DataFrame, executions: Executions) -> Records:
+    """Leaves out the descriptions of other devices and of refused rows, which may not fit their fields."""
+    used = rows["shared"].filter(~rows["communication"]).drop_nulls().unique().sort()
+    places = pl.repeat(None, executions.descriptions.height, dtype=pl.UInt32, eager=True)
+    places.scatter(used, pl.arange(len(used), dtype=pl.UInt32, eager=True))
+    rows = rows.with_columns(shared=places.gather(rows["shared"]))
+    return records_from_task_table(rows, executions.metrics, executions.descriptions[used])
 
 
 def _unstated_device(facts: Facts, context: Context) -> tuple[int, str | None]:
@@ -78,7 +88,8 @@ def session_id(rows: pl.DataFrame, executions: Executions) -> str:
         kernels = spans
     if not executions.rounded_starts:
         # Otherwise the start says little, and all the durations have to tell runs apart.
-        kernels = kernels.bottom_k(_IDENTIFYING_KERNELS, by=["start_ns", "end_ns"]).sort("start_ns", "end_ns")
+        early = kernels["start_ns"] <= kernels["start_ns"].bottom_k(_IDENTIFYING_KERNELS).max()
+        kernels = kernels.filter(early).sort("start_ns", "end_ns").head(_IDENTIFYING_KERNELS)
     start_ns, _, shared = kernels.row(0)
     # Durations lie on the device clock's 20 ns steps, so the edges go between those. Long ones drift off.
     duration = pl.col("end_ns") - pl.col("start_ns") + 10

@@ -1,6 +1,7 @@
 """Reads a file of JSON records."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from fleetprof.sources.text_pieces import read_head, read_pieces
 def holds_records(path: Path) -> bool:
     """Tells our records from the other JSON lines, such as training logs, that lie in users' folders."""
     head = read_head(path).lower()
-    return '"kind"' in head and '"session"' in head
+    return re.search(r'"kind"\s*:', head) is not None and re.search(r'"session"\s*:', head) is not None
 
 
 def read_jsonl(files: Sequence[Path], context: Context) -> list[Recording]:

@@ -14,7 +14,14 @@ from fleetprof.errors import BadInputError
 from fleetprof.sources.context import Context
 from fleetprof.sources.database import Database
 from fleetprof.sources.facts import Facts
-from fleetprof.sources.folders import DEVICE_FOLDER, UNIFIED_DB, capture_of, exports_in, framework_capture_of
+from fleetprof.sources.folders import (
+    DEVICE_FOLDER,
+    UNIFIED_DB,
+    capture_of,
+    exports_in,
+    framework_capture_of,
+    spelled_out,
+)
 
 MAX_METADATA_BYTES = 2**20
 
@@ -32,7 +39,7 @@ _FRAMEWORK_FOLDER = re.compile(r"(?P<host>.+)_\d+_\d{14,17}_ascend_(pt|ms)")
 
 def facts_around(path: Path, context: Context, own: Facts | None = None) -> Facts:
     """The facts of the capture that holds this file. `own` are those that the file itself states."""
-    folder = path.absolute().parent
+    folder = spelled_out(path).parent
     # Older releases export each device into device_N/summary.
     device = DEVICE_FOLDER.fullmatch(folder.parent.name) if folder.name == "summary" else None
     capture = folder.parents[1] if device else capture_of(folder)

@@ -1,6 +1,7 @@
 """PMU metrics under the names, and in the order, of msprof's op_summary."""
 
 import re
+import unicodedata
 
 CUBE_UTILIZATION = "cube_utilization(%)"
 
@@ -48,7 +49,7 @@ _KNOWN = {*_SHOWN["aic"], *_SHOWN["aiv"], *_bandwidths("ub", of="_mte")}
 
 def metric_in_header(title: str) -> str | None:
     """msprof's spelling of a CSV column, if that column is a PMU metric."""
-    name = re.sub(r"[\s-]+", "_", title.lower()).replace("_(", "(")
+    name = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", title).lower()).replace("_(", "(")
     return _CAPITALS.sub(lambda part: part[0].upper(), name) if _METRIC.fullmatch(name) else None
 
 

@@ -28,8 +28,8 @@ _ROWS_BEYOND_CHANCE = 6
 
 def read_task_csv(files: Sequence[Path], context: Context) -> list[Recording]:
     """Reads one table, which may be cut into several files that each have the header."""
-    layouts = [find_layout(path, context.with_pmu) for path in files]
-    parts = [part for pair in zip(files, layouts, strict=True) for part in _read_file(*pair, context)]
+    layouts = _layouts(files, context)
+    parts = [part for path, layout in layouts.items() for part in _read_file(path, layout, context)]
     if not parts:
         raise BadInputError("the table has no usable row")
     executions = _joined(parts)
@@ -39,8 +39,27 @@ def read_task_csv(files: Sequence[Path], context: Context) -> list[Recording]:
             "a spreadsheet rounded the start times. Durations hold, but busy time, wait times and when each "
             "task ran cannot be known: use the file as the profiler wrote it",
         )
-    name = "op_summary" if is_op_summary(layouts[0]) else "kernel_details"
+    name = "op_summary" if is_op_summary(next(iter(layouts.values()))) else "kernel_details"
     return to_recordings(executions, facts_around(files[0], context), f"{name}:{VERSION}", files[0], context)
+
+
+def _layouts(files: Sequence[Path], context: Context) -> dict[Path, Layout]:
+    """A slice that cannot be read is left out, unless none can."""
+    layouts: dict[Path, Layout] = {}
+    refused: dict[Path, BadInputError] = {}
+    for path in files:
+        try:
+            layout = find_layout(path, context.with_pmu)
+            if layout.header != next(iter(layouts.values()), layout).header:
+                raise BadInputError("its header differs from that of the table's first slice")
+            layouts[path] = layout
+        except BadInputError as error:
+            refused[path] = error
+    if not layouts:
+        raise refused[files[0]]
+    for path, cause in refused.items():
+        context.reject(path, str(cause))
+    return layouts
 
 
 def _read_file(path: Path, layout: Layout, context: Context) -> Iterator[Executions]:
@@ -63,7 +82,7 @@ def _executions(cells: pl.DataFrame, layout: Layout, problems: RowProblems) -> E
     )
     rounded = _are_rounded(rows)
     rows = rows.drop(*described, "start", "duration").with_columns(shared=numbers)
-    rows = sound_rows(rows, descriptions, problems).drop("number")
+    rows = sound_rows(rows, descriptions, problems).drop("number").rechunk()
     return Executions(rows, descriptions, list(layout.measures), rounded)
 
 
@@ -87,21 +106,20 @@ def _with_spans(cells: pl.DataFrame, layout: Layout, problems: RowProblems) -> p
 
 
 def _are_rounded(rows: pl.DataFrame) -> bool:
-    starts = rows.filter(pl.col("start_ns") % 10_000 == 0)["start"] if rows.height else rows["start"]
+    starts = rows["start"].filter(rows["start_ns"] % 10_000 == 0)
     if starts.str.contains(_SCIENTIFIC).any():
         return True
     return len(starts) == rows.height >= _ROWS_BEYOND_CHANCE and starts.str.contains(_FIFTEEN_DIGITS).all()
 
 
 def _joined(parts: list[Executions]) -> Executions:
-    descriptions, numbers = distinct_rows(pl.concat((part.descriptions for part in parts), how="diagonal"))
+    descriptions, numbers = distinct_rows(pl.concat(part.descriptions for part in parts))
     tables, offset = [], 0
     for part in parts:
         tables.append(part.rows.with_columns(shared=numbers.gather(part.rows["shared"] + offset)))
         offset += part.descriptions.height
-    rows = _with_communication(pl.concat(tables, how="diagonal"), descriptions)
-    metrics = list(dict.fromkeys(name for part in parts for name in part.metrics))
-    return Executions(rows, descriptions, metrics, any(part.rounded_starts for part in parts))
+    rows = _with_communication(pl.concat(tables), descriptions)
+    return Executions(rows, descriptions, parts[0].metrics, any(part.rounded_starts for part in parts))
 
 
 def _with_communication(rows: pl.DataFrame, descriptions: pl.DataFrame) -> pl.DataFrame:
