@@ -29,10 +29,7 @@ _ROWS_BEYOND_CHANCE = 6
 def read_task_csv(files: Sequence[Path], context: Context) -> list[Recording]:
     """Reads one table, which may be cut into several files that each have the header."""
     layouts = _layouts(files, context)
-    parts = [part for path, layout in layouts.items() for part in _read_file(path, layout, context)]
-    if not parts:
-        raise BadInputError("the table has no usable row")
-    executions = _joined(parts)
+    executions = _joined([part for path in layouts for part in _read_file(path, layouts[path], context)])
     if executions.rounded_starts:
         context.note(
             files[0],
@@ -82,7 +79,7 @@ def _executions(cells: pl.DataFrame, layout: Layout, problems: RowProblems) -> E
     )
     rounded = _are_rounded(rows)
     rows = rows.drop(*described, "start", "duration").with_columns(shared=numbers)
-    rows = sound_rows(rows, descriptions, problems).drop("number").rechunk()
+    rows = sound_rows(rows, descriptions, problems).drop("number")
     return Executions(rows, descriptions, list(layout.measures), rounded)
 
 
@@ -113,19 +110,22 @@ def _are_rounded(rows: pl.DataFrame) -> bool:
 
 
 def _joined(parts: list[Executions]) -> Executions:
+    if not parts:
+        raise BadInputError("the table has no usable row")
     descriptions, numbers = distinct_rows(pl.concat(part.descriptions for part in parts))
     tables, offset = [], 0
     for part in parts:
         tables.append(part.rows.with_columns(shared=numbers.gather(part.rows["shared"] + offset)))
         offset += part.descriptions.height
-    rows = _with_communication(pl.concat(tables), descriptions)
+    # Polars would otherwise copy the whole table at each step that mixes its chunks with a new column.
+    rows = _with_communication(pl.concat(tables, rechunk=True), descriptions)
     return Executions(rows, descriptions, parts[0].metrics, any(part.rounded_starts for part in parts))
 
 
 def _with_communication(rows: pl.DataFrame, descriptions: pl.DataFrame) -> pl.DataFrame:
     """Marks the rows that span a communication op, and gives them its fields."""
     name, task_type = pl.col("op_name"), pl.col("task_type")
-    collective = (task_type == "COMMUNICATION") | ((task_type == NA) & name.str.starts_with("hcom_"))
+    collective = (task_type == "COMMUNICATION") | name.str.starts_with("hcom_")
     # An AivKernel is the kernel inside an op that has a row of its own.
     marked = descriptions.select(collective & ~name.str.ends_with("AivKernel")).to_series()[rows["shared"]]
     if "task" in rows:
