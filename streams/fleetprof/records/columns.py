@@ -45,7 +45,7 @@ def distinct_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
 
 @dataclass
 class Records:
-    """`tables[kind]` follows `Kind.schema`, with `order` never falling; `shared[kind]` is what it points at."""
+    """`tables[kind]` follows `Kind.schema`, sorted by `order`, and points into `shared[kind]`."""
 
     tables: dict[str, pa.RecordBatch] = field(default_factory=dict)
     shared: dict[str, pa.RecordBatch] = field(default_factory=dict)

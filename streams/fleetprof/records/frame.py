@@ -44,6 +44,8 @@ class Frame:
     ends: bool = False
     # On a source's last frame: how many records it sent on each topic.
     totals: dict[str, int] | None = None
+    # The size of its tables, once decoded.
+    inflated_bytes: int = 0
 
     @property
     def size(self) -> int:
@@ -137,6 +139,7 @@ def _read_tables(frame: Frame, sections: list[list[Any]], compressed: memoryview
     inflated = sum(_count(size, "tables") for _, *sizes in sections for size in sizes)
     if inflated > MAX_INFLATED_BYTES:
         raise BadInputError(f"the frame inflates to {inflated} bytes, and the limit is {MAX_INFLATED_BYTES}")
+    frame.inflated_bytes = inflated
     body, offset = _ZSTD.decompress(compressed, decompressed_size=inflated), 0
 
     def read(size: int, schema: pa.Schema) -> pa.RecordBatch:

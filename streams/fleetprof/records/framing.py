@@ -39,6 +39,10 @@ class Recording:
     def __len__(self) -> int:
         return sum(len(part) for part in self.parts)
 
+    @property
+    def reading(self) -> str:
+        return _reading(self.format)
+
     def frames(self, for_wire: bool = True) -> Iterator[Frame]:
         framer = Framer(self.source, self.session, self.format, self.order_matters, for_wire)
         for number, part in enumerate(self.parts, 1):
@@ -57,7 +61,7 @@ class Framer:
     ) -> None:
         self.source = source
         self.session = session
-        self._reading = f"{format}/{FRAMING_VERSION}"
+        self._reading = _reading(format)
         self._order_matters = order_matters
         self._for_wire = for_wire
         self.sent: dict[str, int] = dict.fromkeys(TOPICS, 0)
@@ -116,6 +120,10 @@ class Framer:
         frame = Frame(self.source, topic, records, self.session, self._reading, first, watermark_ns, ends)
         self.sent[topic] += frame.size
         return frame
+
+
+def _reading(format: str) -> str:
+    return f"{format}/{FRAMING_VERSION}"
 
 
 def _without_order(table: pa.RecordBatch) -> pa.RecordBatch:

@@ -80,7 +80,7 @@ def checked_values(fields: Iterable[Field], record: dict[str, Any]) -> dict[str,
         elif _fits(field, value):
             values[field.name] = value
         else:
-            found = {dict: "an object", list: "a list"}.get(type(value)) or f"{value!r:.40}"
+            found = {"dict": "an object", "list": "a list"}.get(type(value).__name__) or f"{value!r:.40}"
             raise ValueError(f"{_demand(field)}, not {found}")
     return values
 

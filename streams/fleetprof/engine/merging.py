@@ -1,0 +1,66 @@
+"""Adds up result rows: a window's partial rows for the store, or all of a device's for a view."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from fleetprof.records.results import ORIGIN, ROW_SCHEMAS, SIGNATURE
+
+MAX_SIGNATURES = 32_768
+
+DURATION_SUMS = (pl.sum("count"), pl.sum("total_ns"), pl.min("min_ns"), pl.max("max_ns"))
+BUSY_SUMS = (pl.sum("busy_ns"), pl.min("start_ns"), pl.max("end_ns"), pl.col("incomplete").any())
+_WINDOW = (*ORIGIN, "window_ns", "window_seconds")
+_SKETCH = ("sketch_buckets", "sketch_counts")
+_DETAIL = [name for name in SIGNATURE if name not in ("op_type", "task_type")]
+
+
+def merge_durations(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
+    rows = rows.with_columns(group=pl.struct(keys).hash())
+    sketches = (
+        rows.select("group", *_SKETCH)
+        .explode(*_SKETCH)
+        .group_by("group", "sketch_buckets")
+        .agg(pl.sum("sketch_counts"))
+        .sort("sketch_buckets")
+        .group_by("group")
+        .agg(*_SKETCH)
+    )
+    return (
+        rows.group_by("group").agg(pl.first(*keys), *DURATION_SUMS).join(sketches, on="group").drop("group")
+    )
+
+
+def fold_signatures(rows: pl.DataFrame, most: int = MAX_SIGNATURES) -> pl.DataFrame:
+    """Past the cap for a session's window, the cheapest signatures fold into their op type."""
+    if rows.height <= most:
+        return rows
+    kept = pl.col("total_ns").rank("ordinal", descending=True).over("source", "window_ns") <= most
+    rows = rows.with_columns(kept=kept)
+    folded = rows.filter(~pl.col("kept")).with_columns(
+        pl.lit(None, pl.String).alias(name) for name in _DETAIL
+    )
+    merged = merge_durations(folded.lazy(), [*_WINDOW, *SIGNATURE]).collect()
+    return pl.concat([rows.filter("kept").drop("kept"), merged], how="diagonal")
+
+
+def merge_rows(kind: str, rows: pl.LazyFrame) -> pl.DataFrame:
+    """The fewest rows of this kind that say the same."""
+    match kind:
+        case "op" | "communication":
+            merged = fold_signatures(merge_durations(rows, [*_WINDOW, *SIGNATURE]).collect())
+        case "busy":
+            merged = rows.group_by(_WINDOW).agg(BUSY_SUMS).collect()
+        case "tally":
+            merged = rows.group_by(*_WINDOW, "record", "outcome", "reason").agg(pl.sum("count")).collect()
+        case "session":
+            merged = latest_sessions(rows).collect()
+        case _:
+            merged = rows.collect()
+    return merged.select(ROW_SCHEMAS[kind].names())
+
+
+def latest_sessions(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Each session's last row. An end wins whatever the clocks of the machines that wrote them."""
+    ended = (pl.col("state") == "ended") & pl.col("reading").is_not_null()
+    return rows.sort(ended, "changed_ns").unique("source", keep="last")
