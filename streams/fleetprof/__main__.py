@@ -1,0 +1,3 @@
+from fleetprof.cli.main import main
+
+main(prog_name="fleetprof")

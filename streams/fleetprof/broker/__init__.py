@@ -1,0 +1,1 @@
+"""What collectors and workers share about Kafka: how to connect, the topics, and sending."""

@@ -1,0 +1,109 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fleetprof.cli.feedback import Problems, progress, say
+from fleetprof.cli.options import choose_one, option, store_option, time_ns
+
+if TYPE_CHECKING:
+    from fleetprof.views.view import Rows, View
+
+VIEWS = ("op-statistic", "op-summary", "communication-statistic", "signatures", "sessions", "completeness")
+
+
+@click.command(short_help="Print statistics from captures or from a store.")
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path))
+@store_option("Report on this store in place of files.")
+@option("--view", type=click.Choice(VIEWS, case_sensitive=False), default=VIEWS[0], help="What to print.")
+@option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
+    default="table",
+    help="CSV has msprof's headers.",
+)
+@option("--workload", help="Only this workload.")
+@option("--host", help="Only this host.")
+@option("--device", type=click.IntRange(0, 65535), help="Only this device number.")
+@option(
+    "--since",
+    callback=time_ns,
+    metavar="TIME",
+    help="Only windows from then: an age such as 15m, or a UTC time.",
+)
+@option("--until", callback=time_ns, metavar="TIME", help="Only windows before then.")
+@option(
+    "--rows",
+    type=click.IntRange(0),
+    default=100,
+    help="The most rows in a table; 0 for all. CSV and JSON have all.",
+)
+def report(
+    paths: tuple[Path, ...],
+    store: str | None,
+    view: str,
+    form: str,
+    workload: str | None,
+    host: str | None,
+    device: int | None,
+    since: int | None,
+    until: int | None,
+    rows: int,
+) -> None:
+    """Print statistics from captures or from a store.
+
+    A PATH is a file, a capture's folder, or a folder of captures.
+
+    \b
+      op-statistic             time by op type, as msprof's op_statistic, with p50, p95 and p99
+      op-summary               every execution with its PMU metrics, as msprof's op_summary
+      communication-statistic  time by collective type
+      signatures               time by op type, shapes and data types
+      sessions                 each device's runs: busy time, chip, versions
+      completeness             what became of every record
+
+    \b
+      fleetprof report ./PROF_000001_20270102 --format csv
+      fleetprof report --store ./store --workload qwen3-train --since 1h
+    """
+    chosen = choose_one(paths=paths, store=store)
+    from fleetprof.store.store import Store
+    from fleetprof.views.catalog import build_view
+    from fleetprof.views.view import Selection
+
+    problems = Problems()
+    source = Store(store) if store and chosen == "store" else _read(paths, view, problems)
+    _show(
+        build_view(view, Selection(source, workload, host, device, since, until), form != "csv"), form, rows
+    )
+    problems.exit()
+
+
+def _read(paths: tuple[Path, ...], view: str, problems: Problems) -> "Rows":
+    from fleetprof.engine.limits import Limits
+    from fleetprof.sources.reading import Overrides, read_paths
+    from fleetprof.store.memory import MemoryStore
+    from fleetprof.worker.ingest import ingest
+    from fleetprof.worker.lane import LaneOptions
+
+    store = MemoryStore()
+    with progress("Reading") as advance:
+        recordings = read_paths(paths, Overrides(), problems, advance, view in ("op-summary", "completeness"))
+        ingest(recordings, store, LaneOptions(Limits.none(), task_rows=view == "op-summary"), problems)
+    return store
+
+
+def _show(view: "View", form: str, most_rows: int) -> None:
+    from fleetprof.views.output import write_csv, write_json
+
+    if form == "table":
+        from fleetprof.views.table import print_table
+
+        print_table(view, most_rows)
+    else:
+        (write_csv if form == "csv" else write_json)(view, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        for note in view.notes:
+            say(f"note: {note}")

@@ -1,0 +1,171 @@
+"""The Faust app: an agent for each input topic, and the loop that lets the worker do what is due."""
+
+import asyncio
+import logging
+import signal
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any, cast
+
+import faust
+from faust.app.base import BootStrategy
+
+from fleetprof.broker.topics import BrokerUnavailableError
+from fleetprof.errors import FleetprofError
+from fleetprof.records.kinds import TOPICS
+from fleetprof.server.http import serving
+from fleetprof.server.metrics import Metrics
+from fleetprof.store.maintenance import maintained
+from fleetprof.worker.consumer import Consumer, Link, Transport
+from fleetprof.worker.worker import Worker, WorkerOptions
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 0.05
+_STOP_SECONDS = 10
+# /healthz fails once the loop has not come round for this long.
+_STUCK_SECONDS = 600
+
+
+class _BootStrategy(BootStrategy):
+    enable_kafka_producer = False
+
+
+class _App(faust.App):
+    link: Link
+
+    BootStrategy = _BootStrategy
+
+    def _new_transport(self) -> Transport:
+        return Transport(self.conf.broker_consumer, self)
+
+
+class _Runner:
+    def __init__(self, options: WorkerOptions, worker: Worker) -> None:
+        self._options = options
+        self._worker = worker
+        self._stopping = False
+        self._joined = False
+        self._turned_at = time.monotonic()
+
+    def health(self) -> str | None:
+        return "the worker is stuck" if time.monotonic() - self._turned_at > _STUCK_SECONDS else None
+
+    def readiness(self) -> str | None:
+        if self._stopping:
+            return "stopping"
+        return self._worker.trouble or (None if self._joined else "joining the consumer group")
+
+    def stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def wait_for_kafka(self) -> None:
+        while not self._stopping:
+            self._turned_at = time.monotonic()
+            try:
+                self._worker.connect()
+                return
+            except BrokerUnavailableError as error:
+                log.error("%s", error)
+                self._worker.trouble = str(error)
+                time.sleep(1)
+
+    async def run(self, scratch: str) -> None:
+        if self._stopping:
+            return
+        link = Link(self._options, self._worker)
+        app = self._make_app(link, scratch)
+        starting = asyncio.ensure_future(app.start())
+        try:
+            while not self._stopping:
+                self._turned_at = time.monotonic()
+                if failure := app.crash_reason or (starting.done() and starting.exception()):
+                    raise FleetprofError(f"the Kafka consumer has failed: {failure!r}")
+                if self._worker.is_due():
+                    await self._step(app, link, self._worker.step)
+                else:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(link.has_work.wait(), _IDLE_SECONDS)
+                    link.has_work.clear()
+            await self._step(app, link, self._worker.leave)
+        finally:
+            self._stopping = True
+            starting.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(app.stop(), _STOP_SECONDS)
+
+    async def _step(self, app: _App, link: Link, step: Callable[[], None]) -> None:
+        async with link.lock:
+            await asyncio.to_thread(step)
+            offsets = self._worker.take_acknowledgements()
+        if offsets:
+            await cast(Consumer, app.consumer).acknowledge(offsets)
+
+    def _make_app(self, link: Link, scratch: str) -> _App:
+        kafka, worker = self._options.kafka, self._worker
+        app = _App(
+            "fleetprof",
+            loop=asyncio.get_running_loop(),
+            datadir=scratch,
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            reply_create_topic=False,
+            stream_wait_empty=False,
+            stream_recovery_delay=0,
+            key_serializer="raw",
+            value_serializer="raw",
+        )
+        app.link = link
+
+        async def take_fetches(stream: Any) -> None:
+            async for event in stream.noack().events():
+                async with link.lock:
+                    worker.receive(event.message.value)
+                link.undelivered -= 1
+                if link.undelivered <= 0:
+                    link.delivered.set()
+                    link.has_work.set()
+
+        for name in TOPICS:
+            topic = app.topic(kafka.topic(name), schema=_Untouched(), acks=False)
+            app.agent(topic, name=f"take_{name}")(take_fetches)
+
+        async def on_revoked(*_: Any, **__: Any) -> None:
+            # Saves the next owner from doing the work again. A failure here ends the main loop too.
+            with suppress(FleetprofError):
+                await self._step(app, link, worker.leave)
+
+        async def on_assigned(_: Any, /, *given: Any, **__: Any) -> None:
+            async with link.lock:
+                worker.assign({tp.partition for tp in given[0]})
+            self._joined = True
+            link.has_work.set()
+
+        app.on_partitions_revoked.connect(on_revoked)
+        app.on_partitions_assigned.connect(on_assigned)
+        return app
+
+
+class _Untouched(faust.Schema):  # type: ignore[type-arg]
+    def loads_value(self, app: Any, message: Any, **kwargs: Any) -> None:
+        """An event's message holds a Fetch, which needs no decoding."""
+
+
+def run_worker(options: WorkerOptions, host: str, ports: range) -> None:
+    """Returns after SIGTERM or SIGINT, once what was received is committed."""
+    metrics = Metrics()
+    with closing(Worker(options, metrics)) as worker:
+        runner = _Runner(options, worker)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, runner.stop)
+        with (
+            serving(host, ports, metrics, runner.health, runner.readiness) as address,
+            maintained(options.store, worker.owns),
+            tempfile.TemporaryDirectory(prefix="fleetprof-") as scratch,
+        ):
+            log.info("metrics are at %s/metrics", address)
+            runner.wait_for_kafka()
+            asyncio.run(runner.run(scratch))
