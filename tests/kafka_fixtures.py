@@ -2,10 +2,12 @@
 
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 
 from ops.kafka.broker import Broker, missing_programs
+from tests.processes import Cluster
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +25,17 @@ def own_broker(tmp_path_factory):
 def brokers(request):
     """The address of a plaintext listener."""
     return os.environ.get("FLEETPROF_TEST_BROKERS") or request.getfixturevalue("own_broker").address
+
+
+@pytest.fixture
+def cluster(brokers, tmp_path):
+    with closing(Cluster(brokers, tmp_path)) as fresh:
+        yield fresh
+
+
+@pytest.fixture
+def own_cluster(own_broker, tmp_path):
+    """For tests that stop the broker. It runs again afterwards, whatever happens."""
+    with closing(Cluster(own_broker.address, tmp_path)) as fresh:
+        yield fresh
+    own_broker.start()

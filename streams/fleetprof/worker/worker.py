@@ -71,11 +71,11 @@ class Worker:
         self._retry_at = self._broker_checked_at = 0.0
         # Why the worker is not ready.
         self.trouble: str | None = "starting"
-        # By the store, another worker holds one of our partitions, so the group must be asked.
+        # Set when the store refuses a commit: only the group can say whose partition it is.
         self.must_rejoin = False
 
     def connect(self) -> None:
-        """Creates the topics, and refuses a partition count other than the one that the store was fed with."""
+        """Creates the topics, and refuses a partition count other than the one the store knows."""
         kafka = self._options.kafka
         layout = ensure_topics(kafka, (*TOPICS, RESULTS, REJECTED))
         self._broker_checked_at = time.monotonic()

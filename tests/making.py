@@ -1,0 +1,106 @@
+"""Small made-up records and frames, and a way to run an engine on them."""
+
+import orjson
+import polars as pl
+
+from fleetprof.records.framing import Framer
+from fleetprof.records.json_lines import JsonLines
+from fleetprof.records.session import Session, Source
+from fleetprof.store.checkpoint import Checkpoint
+from fleetprof.store.memory import MemoryStore
+from fleetprof.store.store import Commit
+from fleetprof.worker.lane import Lane, LaneOptions
+
+T0 = 1_800_000_000 * 10**9
+SOURCE = Source("node-1", 0, "s1")
+
+
+def info(task, op_type="Add", **more):
+    described = {"op_name": "op", "op_type": op_type, "task_type": "AI_CORE"}
+    return {"kind": "task_info", "stream": 1, "task": task, **described, **more}
+
+
+def task(number, start=0, duration=1000, **more):
+    return {
+        "kind": "task",
+        "stream": 1,
+        "task": number,
+        "start_ns": T0 + start,
+        "end_ns": T0 + start + duration,
+        **more,
+    }
+
+
+def pmu(task, end, cycles=1.0, **more):
+    return {
+        "kind": "pmu",
+        "stream": 1,
+        "task": task,
+        "end_ns": T0 + end,
+        "metrics": "cycles",
+        "values": [cycles],
+        **more,
+    }
+
+
+def as_lines(records, source=SOURCE):
+    origin = {"host": source.host, "device": source.device, "session": source.session}
+    return b"".join(orjson.dumps(origin | record) + b"\n" for record in records)
+
+
+def as_records(records):
+    parser = JsonLines()
+    parser.feed(as_lines(records))
+    assert not parser.take_faults()
+    (stretch,) = parser.stretches()
+    return stretch.records
+
+
+class Sender:
+    """Frames one source's records, a call at a time."""
+
+    def __init__(self, source=SOURCE, format="test", **session):
+        self._framer = Framer(source, Session(**session), format)
+
+    def frames(self, *records, watermark=None):
+        return list(self._framer.cut(as_records(records), 0 if watermark is None else T0 + watermark))
+
+    def end(self, last=True):
+        return [self._framer.end(last)]
+
+
+class Rig:
+    """An engine, with the store's part played in memory."""
+
+    def __init__(self, **options):
+        self._options = LaneOptions(**options)
+        self.lane = Lane("rig", self._options)
+        self.store = MemoryStore()
+
+    @property
+    def engine(self):
+        return self.lane.engine
+
+    def feed(self, frames):
+        return self.lane.process(frames, self.store.sessions(self.engine.strangers(frames)))
+
+    def commit(self):
+        self.store.commit(Commit(self.lane.drain()))
+
+    def restart(self):
+        self.commit()
+        self.lane = Lane("rig", self._options, Checkpoint.decode(self.lane.checkpoint(), "rig"))
+
+    def rows(self, kind):
+        self.commit()
+        return self.store.scan(kind).collect()
+
+    def counts(self):
+        return dict(self.rows("op").group_by("op_type").agg(pl.sum("count")).rows())
+
+    def counted(self, record, outcome):
+        return self.rows("tally").filter(record=record, outcome=outcome)["count"].sum()
+
+    def held(self, table):
+        self.commit()
+        return self.engine.save().tables[table].height
