@@ -12,6 +12,7 @@ class Facts:
     labels: dict[str, str] = field(default_factory=dict)
     # For each device, its cube cores times their nominal MHz.
     cube_cycles_per_us: dict[int, float] = field(default_factory=dict)
+    workload: str | None = None
 
     def filled_from(self, other: "Facts") -> "Facts":
         return Facts(
@@ -21,4 +22,5 @@ class Facts:
             self.chip or other.chip,
             other.labels | self.labels,
             other.cube_cycles_per_us | self.cube_cycles_per_us,
+            self.workload or other.workload,
         )

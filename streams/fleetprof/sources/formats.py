@@ -11,6 +11,8 @@ from fleetprof.sources.context import Context
 from fleetprof.sources.database import is_sqlite
 from fleetprof.sources.folders import UNIFIED_DB
 from fleetprof.sources.jsonl import holds_records, read_jsonl
+from fleetprof.sources.kineto import read_kineto
+from fleetprof.sources.kineto_json import TRACE_NAME, holds_trace
 from fleetprof.sources.task_csv import read_task_csv
 from fleetprof.sources.unified_db import read_unified_db
 
@@ -46,10 +48,11 @@ KERNEL_DETAILS = Format(
     "kernel_details.csv", _name(r"kernel_details.*\.csv"), read_task_csv, _name(r"kernel_details\.csv")
 )
 JSONL = Format("*.jsonl of records", _name(r".*\.(jsonl|ndjson)"), read_jsonl, confirms=holds_records)
+KINETO = Format("PyTorch traces", _name(r".*\.json(\.gz)?"), read_kineto, TRACE_NAME, holds_trace)
 
 # Best first. op_summary has msprof's own numbers and every column, and is the fastest to read.
 # kernel_details drops ids and PMU at level 0, which the db keeps.
-FORMATS = (OP_SUMMARY, DB, KERNEL_DETAILS, JSONL)
+FORMATS = (OP_SUMMARY, DB, KERNEL_DETAILS, JSONL, KINETO)
 
 
 def format_found(path: Path) -> Format | None:
@@ -66,6 +69,10 @@ def format_named(path: Path) -> Format:
     """The format of a file that the user named, whatever it is called."""
     if is_sqlite(path) or path.suffix.lower() == ".db":
         return DB
+    if holds_trace(path):
+        return KINETO
     if JSONL.file_name.fullmatch(path.name) or holds_records(path):
         return JSONL
+    if KINETO.file_name.fullmatch(path.name):
+        return KINETO
     return KERNEL_DETAILS if KERNEL_DETAILS.file_name.fullmatch(path.name) else OP_SUMMARY

@@ -1,7 +1,7 @@
 """Splits a capture's executions by device, and says whose each part is."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import orjson
@@ -42,19 +42,24 @@ def to_recordings(
     else:
         by_device = {device: part for (device,), part in rows.partition_by("device", as_dict=True).items()}
 
-    recordings = []
-    for device, part in sorted(by_device.items()):
-        records = _records(part, executions)
-        host = facts.host or context.overrides.host or UNKNOWN_HOST
-        source = Source(host, device, session_id(part, executions))
-        session = Session(chip=facts.chip, rank=facts.rank, labels=labels, pmu=PMU.name in records.tables)
-        session = context.overrides.applied_to(session)
-        try:
-            checked_values((*SOURCE_FIELDS, *SESSION.fields), asdict(source) | asdict(session))
-        except ValueError as error:
-            raise BadInputError(f"the capture's identity is not usable: {error}") from error
-        recordings.append(Recording(source, session, format, [records], order_matters=False))
-    return recordings
+    facts = replace(facts, labels=labels)
+    return [
+        identified(_records(part, executions), device, session_id(part, executions), facts, format, context)
+        for device, part in sorted(by_device.items())
+    ]
+
+
+def identified(
+    records: Records, device: int, session_id: str, facts: Facts, format: str, context: Context
+) -> Recording:
+    source = Source(facts.host or context.overrides.host or UNKNOWN_HOST, device, session_id)
+    workload, pmu = facts.workload or Session.workload, PMU.name in records.tables
+    session = context.overrides.applied_to(Session(workload, facts.chip, facts.rank, facts.labels, pmu))
+    try:
+        checked_values((*SOURCE_FIELDS, *SESSION.fields), asdict(source) | asdict(session))
+    except ValueError as error:
+        raise BadInputError(f"the capture's identity is not usable: {error}") from error
+    return Recording(source, session, format, [records], order_matters=False)
 
 
 def _records(rows: pl.DataFrame, executions: Executions) -> Records:

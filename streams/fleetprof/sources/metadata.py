@@ -11,6 +11,9 @@ from typing import Any
 import orjson
 
 from fleetprof.errors import BadInputError
+from fleetprof.records.kinds import SESSION
+from fleetprof.records.rules import checked_values
+from fleetprof.sampling.tags import TAGS_FILE, TAGS_KEY
 from fleetprof.sources.context import Context
 from fleetprof.sources.database import Database
 from fleetprof.sources.facts import Facts
@@ -81,6 +84,15 @@ def _from_json_files(root: Path, context: Context) -> Iterator[Facts]:
         yield from read(framework_infos, _from_framework_info)
     yield from infos
     yield from read(files("device_*/sample.json")[:1], _from_sample)
+    # Older releases of torch_npu keep their metadata among the framework's raw files.
+    tagged = files(TAGS_FILE, "profiler_metadata.json", "FRAMEWORK/profiler_metadata.json")
+    yield from read(tagged, facts_in_tags)
+
+
+def facts_in_tags(metadata: Any) -> Facts:
+    """What a job or a sampler said about a window, among the profiler's other metadata."""
+    tags = checked_values(SESSION.fields, metadata.get(TAGS_KEY) or {})
+    return Facts(rank=tags.get("rank"), labels=tags.get("labels", {}), workload=tags.get("workload"))
 
 
 def _labels(**values: Any) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Profiler windows from a running job, a few steps at a time."""
