@@ -62,9 +62,9 @@ def test_ranks_gathered_in_one_output_folder_are_all_read(tmp_path):
 @pytest.mark.parametrize(
     ("file", "cause"),
     [
-        ("PROF_2/device_0/data/stars_soc.data.0.slice_0", "raw slices only"),
+        ("PROF_2/device_0/data/stars_soc.data.0.slice_0", "has no info.json"),
         ("PROF_2/device_0/start_info.0", "aborted"),
-        ("y_ascend_pt/PROF_2/device_0/data/stars_soc.data.0.slice_0", "raw slices only"),
+        ("y_ascend_pt/PROF_2/device_0/data/stars_soc.data.0.slice_0", "has no info.json"),
         ("y_ascend_pt/profiler_info.json", "not exported"),
     ],
 )

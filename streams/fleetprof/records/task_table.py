@@ -16,6 +16,8 @@ def records_from_task_table(
     - A row with a null `op_name` is an execution whose task info is missing.
     - Without `stream` or `task`, the stream is NO_ID and the task a row number.
     - `metrics` names the PMU columns, as msprof's CSV does; a row that is null in all of them has no PMU.
+      A reader that has them row by row passes one list column, `values`, in their place.
+    - A `batch` promises that no two rows have the same key.
     - With `descriptions`, the distinct shared fields are there, and the table has their row numbers in
       `shared` (null where the task info is missing).
     """
@@ -32,9 +34,10 @@ def records_from_task_table(
         task=pl.when(keyed).then("task").otherwise("order"),
         reusable=False,
     )
-    # Exports have no batch id, and replays repeat a key. The row's repeat number stands in for both.
-    packed = pl.struct("stream", "task", "context").hash()
-    tasks = tasks.with_columns(batch=pl.int_range(pl.len(), dtype=pl.UInt32).over(packed))
+    if "batch" not in tasks:
+        # Exports have no batch id, and replays repeat a key. The row's repeat number stands in for both.
+        packed = pl.struct("stream", "task", "context").hash()
+        tasks = tasks.with_columns(batch=pl.int_range(pl.len(), dtype=pl.UInt32).over(packed))
 
     def fields(rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
         return rows.select("order", *(name for name in names if name in rows))
@@ -47,8 +50,11 @@ def records_from_task_table(
     }
     shared = {} if descriptions is None else {"task_info": descriptions}
     if metrics:
-        values = pl.concat_arr(pl.col(name).cast(pl.Float64) for name in metrics).arr.to_list()
-        measured = tasks.filter(pl.any_horizontal(pl.col(name).is_not_null() for name in metrics))
+        if "values" in tasks:
+            values, measured = pl.col("values"), tasks.drop_nulls("values")
+        else:
+            values = pl.concat_arr(pl.col(name).cast(pl.Float64) for name in metrics).arr.to_list()
+            measured = tasks.filter(pl.any_horizontal(pl.col(name).is_not_null() for name in metrics))
         tables["pmu"] = measured.select(
             "order", *KEY_COLUMNS, "end_ns", values=values, shared=pl.lit(0, pl.UInt32)
         )

@@ -7,10 +7,14 @@ from typing import Self
 
 import polars as pl
 
-from fleetprof.errors import Problem
+from fleetprof.errors import BadInputError, Problem
 from fleetprof.records.session import Session
 
 MAX_PROBLEMS_A_FILE = 20
+
+
+class IncompleteError(BadInputError):
+    """Part of the run could be read from here, and another copy may have all of it."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,12 @@ class Context:
     on_problem: Callable[[Problem], None]
     # Takes the number of bytes read since the last call.
     advance: Callable[[int], None]
+    has_another_copy: bool = False
+
+    def prefer_another_copy(self, cause: str) -> None:
+        """Returns only if what is being read is the best there is."""
+        if self.has_another_copy:
+            raise IncompleteError(cause)
 
     def reject(self, place: Path | str, cause: str) -> None:
         self.on_problem(Problem(str(place), cause))

@@ -1,5 +1,6 @@
-"""Gives each execution in a unified db its PMU metrics, as op_summary shows them."""
+"""Gives each execution in a db its PMU metrics, as op_summary shows them."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -9,7 +10,8 @@ from fleetprof.records.kinds import MAX_METRICS
 from fleetprof.sources.context import Context
 from fleetprof.sources.database import Database
 from fleetprof.sources.facts import Facts
-from fleetprof.sources.pmu_names import CUBE_UTILIZATION, metric_in_header, shown_metrics
+from fleetprof.sources.pmu_names import metric_in_header, shown_metrics
+from fleetprof.sources.raw.formulas import derived_metrics
 
 
 def with_metrics(
@@ -17,25 +19,40 @@ def with_metrics(
 ) -> tuple[pl.DataFrame, list[str]]:
     """The kernels with a column a metric, and those columns' names."""
     samples = _samples_by_metric(db, strings)
+
+    def columns() -> Iterator[tuple[str, pl.Series, pl.Series]]:
+        for name, column in shown_metrics(list(samples)).items():
+            ids, values = pl.concat(samples.pop(name), rechunk=True)
+            yield column, ids, values / 1000 if column.endswith("(us)") else values
+
+    return with_samples(kernels, columns(), facts, path, context)
+
+
+def with_samples(
+    kernels: pl.DataFrame,
+    samples: Iterable[tuple[str, pl.Series, pl.Series]],
+    facts: Facts,
+    path: Path,
+    context: Context,
+) -> tuple[pl.DataFrame, list[str]]:
+    """As `with_metrics`, from each metric's column name, and its rows' kernel `id` and value."""
     columns, unpaired = {}, 0
-    ids = places = None
-    for name, column in shown_metrics(list(samples)).items():
-        rows = pl.concat(samples.pop(name), rechunk=True)
+    paired_ids = places = None
+    for column, ids, values in samples:
         # As a rule every metric lists the same tasks in the same order, so one pairing serves them all.
-        if ids is None or places is None or not ids.equals(rows["globalTaskId"]):
-            ids = rows["globalTaskId"]
+        if paired_ids is None or places is None or not paired_ids.equals(ids):
+            paired_ids = ids
             places, left_out = _pair(kernels, ids)
             unpaired = max(unpaired, left_out)
-        values = rows["value"].gather(places)
-        columns[column] = values / 1000 if column.endswith("(us)") else values
+        columns[column] = values.gather(places)
     if unpaired:
         context.note(
             path,
             f"{unpaired:,} executions get no PMU: their task has more or fewer PMU rows than executions, "
             "and the db does not say which is whose",
         )
-    derived = _derived(list(columns), facts)
-    return kernels.with_columns(**columns).with_columns(**derived), [*columns, *derived]
+    columns |= _derived(kernels, columns, facts)
+    return kernels.with_columns(**columns), list(columns)
 
 
 def _samples_by_metric(db: Database, strings: pl.DataFrame) -> dict[str, list[pl.DataFrame]]:
@@ -68,18 +85,12 @@ def _pair(kernels: pl.DataFrame, ids: pl.Series) -> tuple[pl.Series, int]:
     return paired["place"], unpaired.height
 
 
-def _derived(metrics: list[str], facts: Facts) -> dict[str, pl.Expr]:
-    derived: dict[str, pl.Expr] = {}
-    for infix in ("", "_exe"):
-        names = [f"{pipe}{infix}_ratio" for pipe in ("mte2", "mac", "vec")]
-        if set(names) <= set(metrics):
-            moving, mac, vec = (pl.col(name).round(3, "half_away_from_zero") for name in names)
-            derived["memory_bound"] = pl.when(mac > 0, vec > 0).then(moving / pl.max_horizontal(mac, vec))
-    for side in ("", "aic_"):
-        if facts.cube_cycles_per_us and {f"{side}mac_ratio", f"{side}total_cycles"} <= set(metrics):
-            rate = pl.col("device").replace_strict(facts.cube_cycles_per_us, default=None)
-            busy_us = pl.col(f"{side}total_cycles") / rate
-            duration_us = (pl.col("end_ns") - pl.col("start_ns")) / 1000
-            share = pl.when(duration_us > 0).then(100 * busy_us / duration_us).otherwise(busy_us * 0)
-            derived[CUBE_UTILIZATION] = share
-    return derived
+def _derived(kernels: pl.DataFrame, columns: dict[str, pl.Series], facts: Facts) -> dict[str, pl.Series]:
+    rates = None
+    if facts.cube_cycles_per_us:
+        rates = kernels["device"].replace_strict(facts.cube_cycles_per_us, default=None).to_numpy()
+    needed = {
+        name: values.to_numpy() for name, values in columns.items() if name.endswith(("ratio", "cycles"))
+    }
+    derived = derived_metrics(needed, (kernels["end_ns"] - kernels["start_ns"]).to_numpy(), rates)
+    return {name: pl.Series(values, nan_to_null=True) for name, values in derived.items()}

@@ -11,12 +11,14 @@ from fleetprof.errors import BadInputError, Problem
 from fleetprof.sources.folders import (
     DEVICE_FOLDER,
     capture_of,
+    capture_of_part,
     framework_capture_of,
     is_capture,
     spelled_out,
     why_no_task_table,
 )
-from fleetprof.sources.formats import DB, FORMATS, OP_SUMMARY, Format, format_found, format_named
+from fleetprof.sources.formats import DB, FORMATS, MSMONITOR, OP_SUMMARY, Format, format_found, format_named
+from fleetprof.sources.msmonitor import process_of
 
 _SLICE = re.compile(r"_slice_(\d+)")
 _STAMP = re.compile(r"_(\d{14})")
@@ -24,10 +26,18 @@ _STAMP = re.compile(r"_(\d{14})")
 
 @dataclass(frozen=True)
 class Export:
-    """One copy of a run: a file, or the slices of one table."""
+    """One copy of a run: a file, the slices of one table, or a capture's raw slices or intermediate dbs."""
 
     format: Format
     files: tuple[Path, ...]
+
+    @property
+    def place(self) -> Path:
+        return capture_of_part(self.files[0]) if self.format.parts_in else self.files[0]
+
+    @property
+    def name(self) -> str:
+        return f"the {self.format.title}" if self.format.parts_in else self.files[0].name
 
     @property
     def absent_slices(self) -> int:
@@ -65,6 +75,10 @@ def _files_under(path: Path, on_problem: Callable[[Problem], None]) -> list[tupl
         captures += [folder] if is_capture(spelled_out(folder)) else []
         files = (folder / name for name in names)
         found += [(file, format) for file in files if (format := format_found(file)) and file.is_file()]
+    for capture in captures:
+        found += [
+            (file, format) for format in FORMATS if format.parts_in for file in format.parts_in(capture)
+        ]
 
     bare = _without_export(captures, found)
     for capture in bare:
@@ -115,13 +129,19 @@ def _exports(files: Iterable[tuple[Path, Format]]) -> list[Export]:
     """Joins the slices of each table. One export's slices may have stamps some seconds apart."""
     exports: list[Export] = []
     slices: dict[tuple[Path, str], list[tuple[int, int, Path]]] = defaultdict(list)
+    parts: dict[tuple[Path, Format], list[Path]] = defaultdict(list)
     for path, format in files:
-        if format is OP_SUMMARY and (number := _slice_number(path)) is not None:
+        if format.parts_in:
+            parts[capture_of_part(path), format].append(path)
+        elif format is MSMONITOR:
+            parts[spelled_out(path).with_name(process_of(path.name)), format].append(path)
+        elif format is OP_SUMMARY and (number := _slice_number(path)) is not None:
             slices[path.parent, _SLICE.sub("", _STAMP.sub("", path.name))].append(
                 (_stamp(path), number, path)
             )
         else:
             exports.append(Export(format, (path,)))
+    exports += [Export(format, tuple(paths)) for (_, format), paths in parts.items()]
     for family in slices.values():
         tables: list[dict[int, Path]] = []
         for _, number, path in sorted(family):
@@ -138,6 +158,8 @@ def _preference(export: Export) -> tuple[bool, int, int]:
 
 def _place_of_run(export: Export) -> Path:
     """The capture, for a file with the name and place that the profiler gives it; else the file itself."""
+    if export.format.parts_in:
+        return spelled_out(export.place)
     path, name = spelled_out(export.files[0]), export.format.export_name
     capture = capture_of(path.parent) if name and name.fullmatch(path.name) else None
     # Only msprof's db lies at the top of a capture. What else is there, a user gathered.

@@ -2,12 +2,16 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 _OUTPUT_FOLDERS = ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output")
 _CAPTURE_NAME = re.compile(r"PROF_.+|.+_ascend_(pt|ms)")
 DEVICE_FOLDER = re.compile(r"device_(\d{1,5})")
 UNIFIED_DB = re.compile(r"(msprof|ascend_\w+_profiler).*\.db", re.IGNORECASE)
+SLICE = re.compile(r"(?:(?P<age>aging|unaging)\.)?(?P<name>.+?)(?:\.\d+)?\.slice_(?P<number>\d{1,9})")
+INTERMEDIATE_DB = re.compile(r"(ge_info|ascend_task|metric_summary|hccl\w*)\.db")
+EXPORT_IT = "export it with `msprof --export=on --output=FOLDER`"
 
 
 def spelled_out(path: Path) -> Path:
@@ -15,10 +19,14 @@ def spelled_out(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
+def has_capture_name(name: str) -> bool:
+    return bool(_CAPTURE_NAME.fullmatch(name))
+
+
 def is_capture(folder: Path) -> bool:
     """By its name or, since users rename captures, by what it holds."""
     parts = (*_OUTPUT_FOLDERS, "host/data")
-    return bool(_CAPTURE_NAME.fullmatch(folder.name)) or any(any(folder.glob(part)) for part in parts)
+    return has_capture_name(folder.name) or any(any(folder.glob(part)) for part in parts)
 
 
 def capture_of(folder: Path) -> Path | None:
@@ -40,11 +48,36 @@ def exports_in(capture: Path) -> list[Path]:
     return [path for folder in folders for path in sorted(folder.glob("*.*"))]
 
 
+def raw_slices_in(capture: Path) -> list[Path]:
+    """None unless a device has some."""
+    slices = _parts(capture, "data", SLICE)
+    return slices if device_folders(slices) else []
+
+
+def intermediate_dbs_in(capture: Path) -> list[Path]:
+    """None unless a device has its table of tasks."""
+    dbs = _parts(capture, "sqlite", INTERMEDIATE_DB)
+    return dbs if any(path.name == "ascend_task.db" for path in dbs) else []
+
+
+def _parts(capture: Path, folder: str, name: re.Pattern[str]) -> list[Path]:
+    paths = (path for side in ("device_*", "host") for path in sorted(capture.glob(f"{side}/{folder}/*")))
+    return [path for path in paths if name.fullmatch(path.name) and path.is_file()]
+
+
+def capture_of_part(path: Path) -> Path:
+    """The capture of a raw slice or of an intermediate db."""
+    return path.parents[2]
+
+
+def device_folders(parts: Iterable[Path]) -> dict[int, Path]:
+    folders = {path.parents[1] for path in parts}
+    return dict(sorted((int(found[1]), f) for f in folders if (found := DEVICE_FOLDER.fullmatch(f.name))))
+
+
 def why_no_task_table(capture: Path) -> str:
     if not any(capture.iterdir()):
         return "the capture is empty"
-    if any(capture.glob("**/device_*/data/*.slice_*")):
-        return "the capture has raw slices only: export it with `msprof --export=on --output=FOLDER`"
     if any(capture.glob("**/device_*/start_info*")):
         ended = any(capture.glob("**/end_info*"))
         why = "no task ran, or the data was deleted" if ended else "it was aborted, or is still going on"

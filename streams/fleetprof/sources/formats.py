@@ -9,10 +9,13 @@ from fleetprof.errors import BadInputError
 from fleetprof.records.framing import Recording
 from fleetprof.sources.context import Context
 from fleetprof.sources.database import is_sqlite
-from fleetprof.sources.folders import UNIFIED_DB
+from fleetprof.sources.folders import INTERMEDIATE_DB, SLICE, UNIFIED_DB, intermediate_dbs_in, raw_slices_in
+from fleetprof.sources.intermediate_dbs import read_intermediate_dbs
 from fleetprof.sources.jsonl import holds_records, read_jsonl
 from fleetprof.sources.kineto import read_kineto
 from fleetprof.sources.kineto_json import TRACE_NAME, holds_trace
+from fleetprof.sources.msmonitor import DB_NAME, JSONL_NAME, holds_events, read_msmonitor_db, read_msmonitor_jsonl
+from fleetprof.sources.raw.reader import read_raw
 from fleetprof.sources.task_csv import read_task_csv
 from fleetprof.sources.unified_db import read_unified_db
 
@@ -29,6 +32,8 @@ class Format:
     export_name: re.Pattern[str] | None = None
     # Where the name says too little, a look inside.
     confirms: Callable[[Path], bool] = lambda _: True
+    # For a format that is spread over a capture's folders, and is read only as a whole: its files there.
+    parts_in: Callable[[Path], list[Path]] | None = None
 
 
 def _name(pattern: str) -> re.Pattern[str]:
@@ -47,17 +52,24 @@ DB = Format(
 KERNEL_DETAILS = Format(
     "kernel_details.csv", _name(r"kernel_details.*\.csv"), read_task_csv, _name(r"kernel_details\.csv")
 )
+RAW = Format("raw slices", SLICE, read_raw, SLICE, parts_in=raw_slices_in)
+INTERMEDIATE_DBS = Format(
+    "intermediate dbs", INTERMEDIATE_DB, read_intermediate_dbs, INTERMEDIATE_DB, parts_in=intermediate_dbs_in
+)
 JSONL = Format("*.jsonl of records", _name(r".*\.(jsonl|ndjson)"), read_jsonl, confirms=holds_records)
+MSMONITOR = Format("msMonitor's JSONL", JSONL_NAME, read_msmonitor_jsonl)
+MSMONITOR_DB = Format("msMonitor's db", DB_NAME, read_msmonitor_db)
 KINETO = Format("PyTorch traces", _name(r".*\.json(\.gz)?"), read_kineto, TRACE_NAME, holds_trace)
 
-# Best first. op_summary has msprof's own numbers and every column, and is the fastest to read.
-# kernel_details drops ids and PMU at level 0, which the db keeps.
-FORMATS = (OP_SUMMARY, DB, KERNEL_DETAILS, JSONL, KINETO)
+# Best first. Only raw slices have both the whole of a device's total and each replay's own PMU.
+# op_summary has msprof's own numbers and every column.
+# kernel_details drops ids and PMU at level 0, which the db keeps. Intermediate dbs give no communication ops.
+FORMATS = (RAW, OP_SUMMARY, DB, KERNEL_DETAILS, INTERMEDIATE_DBS, MSMONITOR, MSMONITOR_DB, JSONL, KINETO)
 
 
 def format_found(path: Path) -> Format | None:
     """The format of a file met in a folder, or None if it is unrelated."""
-    found = next((format for format in FORMATS if format.file_name.fullmatch(path.name)), None)
+    found = next((f for f in FORMATS if not f.parts_in and f.file_name.fullmatch(path.name)), None)
     try:
         return found if found and found.confirms(path) else None
     except (BadInputError, OSError):
@@ -68,9 +80,11 @@ def format_found(path: Path) -> Format | None:
 def format_named(path: Path) -> Format:
     """The format of a file that the user named, whatever it is called."""
     if is_sqlite(path) or path.suffix.lower() == ".db":
-        return DB
+        return MSMONITOR_DB if DB_NAME.fullmatch(path.name) else DB
     if holds_trace(path):
         return KINETO
+    if holds_events(path):
+        return MSMONITOR
     if JSONL.file_name.fullmatch(path.name) or holds_records(path):
         return JSONL
     if KINETO.file_name.fullmatch(path.name):

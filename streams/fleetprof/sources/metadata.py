@@ -29,7 +29,7 @@ from fleetprof.sources.folders import (
 MAX_METADATA_BYTES = 2**20
 
 # By info.json's platform_version, in the unified db's words.
-_CHIPS = {
+CHIPS = {
     "0": "Ascend310",
     "1": "Ascend910A",
     "4": "Ascend310P",
@@ -85,7 +85,7 @@ def _from_json_files(root: Path, context: Context) -> Iterator[Facts]:
     yield from infos
     yield from read(files("device_*/sample.json")[:1], _from_sample)
     # Older releases of torch_npu keep their metadata among the framework's raw files.
-    tagged = files(TAGS_FILE, "profiler_metadata.json", "FRAMEWORK/profiler_metadata.json")
+    tagged = files(TAGS_FILE, f"FRAMEWORK/{TAGS_FILE}")
     yield from read(tagged, facts_in_tags)
 
 
@@ -121,14 +121,18 @@ def _from_msprof_info(info: Any) -> Facts:
         host=info.get("hostname") or None,
         devices=frozenset(rates),
         rank=_rank(info.get("rank_id")),
-        chip=_CHIPS.get(str(info.get("platform_version"))),
+        chip=CHIPS.get(str(info.get("platform_version"))),
         labels=_labels(driver_version=info.get("drvVersion"), cann_version=info.get("cannVersion")),
         cube_cycles_per_us={device: rate for device, rate in rates.items() if rate > 0},
     )
 
 
+def level_in_sample(sample: Any) -> str | None:
+    return _level(sample.get("prof_level") or sample.get("profLevel"))
+
+
 def _from_sample(sample: Any) -> Facts:
-    return Facts(labels=_labels(profiler_level=_level(sample.get("prof_level") or sample.get("profLevel"))))
+    return Facts(labels=_labels(profiler_level=level_in_sample(sample)))
 
 
 def _from_framework_info(info: Any) -> Facts:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fleetprof.errors import BadInputError, Problem
 from fleetprof.records.framing import Recording
 from fleetprof.records.session import UNKNOWN_HOST
-from fleetprof.sources.context import Context, Overrides
+from fleetprof.sources.context import Context, IncompleteError, Overrides
 from fleetprof.sources.discovery import Export, Run, cause_of, find_runs
 
 __all__ = ["Overrides", "read_paths"]
@@ -41,20 +42,23 @@ def read_paths(
 
 
 def read_run(run: Run, context: Context) -> tuple[Export, list[Recording]]:
-    """The first export that can be read, and its recordings; none if no export can."""
-    for export, fallback in zip(run, [*run[1:], None], strict=True):
+    """The first export that can be read whole, else the first that can in part; and its recordings."""
+    attempts = [(export, len(run) > 1) for export in run]
+    while True:
+        export, has_another_copy = attempts.pop(0)
         try:
-            recordings = export.format.read(export.files, context)
+            recordings = export.format.read(export.files, replace(context, has_another_copy=has_another_copy))
         except (BadInputError, OSError) as error:
-            if fallback is None:
-                context.reject(export.files[0], cause_of(error))
-            else:
-                context.note(export.files[0], f"{cause_of(error)}; reading {fallback.files[0].name} instead")
+            if isinstance(error, IncompleteError):
+                attempts.append((export, False))
+            if not attempts:
+                context.reject(export.place, cause_of(error))
+                return export, []
+            context.note(export.place, f"{cause_of(error)}; reading {attempts[0][0].name} instead")
         else:
             if absent := export.absent_slices:
-                context.reject(export.files[0], f"the table is incomplete: it lacks {absent} of its slices")
+                context.reject(export.place, f"the table is incomplete: it lacks {absent} of its slices")
             return export, recordings
-    return run[-1], []
 
 
 def _size(export: Export) -> int:
@@ -93,7 +97,7 @@ class _SeenRuns:
         for host, path in hosts.items():
             if host == source.host or UNKNOWN_HOST in (host, source.host):
                 cause = f"device {source.device} is the same run as in {path}, and counts once"
-                self._context.note(export.files[0], cause)
+                self._context.note(export.place, cause)
                 return False
-        hosts[source.host] = export.files[0]
+        hosts[source.host] = export.place
         return True

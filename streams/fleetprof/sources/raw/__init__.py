@@ -1,0 +1,1 @@
+"""Decodes the slices that the profiler writes, without msprof. `reader.py` has the flow."""
