@@ -119,7 +119,7 @@ def test_times_are_exact_wherever_the_base_time_stands(read_text):
 
 def test_kernels_take_type_and_tensors_from_their_op(read_text):
     inputs = {
-        "Input Dims": [[8, 16], [], [], [[2], [3, 4]]],
+        "Input Dims": [[8.0, 16], [], [], [[2], [3, 4]]],
         "Input type": ["c10::BFloat16", "Scalar", "long int", "TensorList"],
     }
     text = trace(
@@ -132,7 +132,7 @@ def test_kernels_take_type_and_tensors_from_their_op(read_text):
         event("cuda_runtime", "cudaLaunchKernel", 55, 2, {"correlation": 11}),
         event("cuda_runtime", "cudaGraphLaunch", 30, 2, {"correlation": 12}),
         event("cuda_runtime", "cudaLaunchKernel", 70, 2, {"correlation": 13}),
-        kernel("by_id", 100, args={"External id": 2, "grid": [4, 3, 2]}),
+        kernel("by_id", 100, args={"External id": 2.0, "grid": [4.0, 3, 2]}),
         kernel("id_is_the_correlation", 110, args={"External id": 3, "correlation": 3}),
         kernel("by_correlation", 120, args={"correlation": 11}),
         kernel("void a::in_graph<int>(int)", 130, args={"External id": 2, "correlation": 12}),

@@ -104,7 +104,7 @@ def _descriptions(distinct: pl.DataFrame) -> pl.DataFrame:
 
     columns = ["op_name", "op_type", "task_type", "input_shapes", "input_dtypes"]
     rows = [describe(*row) for row in distinct.drop("grid").iter_rows()]
-    sides = pl.col("grid").str.extract_all("[0-9]+").cast(pl.List(pl.Float64))
+    sides = pl.col("grid").str.extract_all(r"[0-9]+(?:\.[0-9]+)?").cast(pl.List(pl.Float64))
     blocks = sides.list.eval(pl.element().product()).list.first().clip(0, NO_ID).cast(pl.UInt32)
     table = pl.DataFrame(rows, dict.fromkeys(columns, pl.String), orient="row")
     return table.hstack(distinct.select(block_num=blocks))

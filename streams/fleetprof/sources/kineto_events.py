@@ -41,7 +41,8 @@ def _text(key: str) -> pl.Expr:
 
 
 def _scalar(key: str) -> pl.Expr:
-    return _field(key, r'"?(?:stream )?([-+.0-9A-Za-z]+)')
+    """Old traces quote ids, and some JSON writers spell 3 as 3.0."""
+    return _field(key, r'"?(?:stream )?([-+.0-9A-Za-z]+)').str.strip_suffix(".0")
 
 
 def _integer(key: str) -> pl.Expr:
@@ -129,7 +130,7 @@ def _tables(events: pl.DataFrame, refuse: Callable[[pl.DataFrame], None]) -> lis
         stream=pl.coalesce(_integer("stream"), _integer("tid")),
         correlation=_integer("correlation"),
         external_id=_EXTERNAL_ID,
-        grid=_field("grid", r"\[([0-9,\s]*)\]"),
+        grid=_field("grid", r"\[([0-9.,\s]*)\]"),
         collective=_text("Collective name"),
         group=_text("Process Group Name"),
         count=_integer("In msg nelems"),
@@ -142,7 +143,7 @@ def _tables(events: pl.DataFrame, refuse: Callable[[pl.DataFrame], None]) -> lis
         thread=_THREAD,
         pid=_integer("pid"),
         external_id=_EXTERNAL_ID,
-        dims=_field("Input [Dd]ims", r"(\[[-0-9,\s\[\]]*\])"),
+        dims=_field("Input [Dd]ims", r"(\[[-0-9.,\s\[\]]*\])").str.replace_all(".0", "", literal=True),
         types=_field("Input type", rf'(\[(?:[\s,]|"{STRING_BODY}")*\])'),
     )
     launches = spans(
