@@ -3,7 +3,8 @@
 from typing import Any
 
 TAGS_KEY = "fleetprof"
-TAGS_FILE = "fleetprof_metadata.json"
+# Where torch_npu keeps what a job gives to `add_metadata_json`.
+TAGS_FILE = "profiler_metadata.json"
 
 
 def tags(workload: str | None, labels: dict[str, Any], rank: int | None = None) -> dict[str, Any]:
