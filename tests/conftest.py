@@ -1,11 +1,15 @@
 """Fixtures for every test. Those that need Kafka are in `tests/kafka_fixtures.py`."""
 
+import logging
 import os
 from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.kafka_fixtures"]
+pytest_plugins = ["tests.kafka_fixtures", "tests.s3_fixtures"]
+
+# It logs each attempt to reconnect, which would bury a failure's report.
+logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
 
 @pytest.fixture(scope="session")

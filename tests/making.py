@@ -1,5 +1,7 @@
 """Small made-up records and frames, and a way to run an engine on them."""
 
+from functools import cache
+
 import orjson
 import polars as pl
 
@@ -43,6 +45,26 @@ def pmu(task, end, cycles=1.0, **more):
     }
 
 
+EVERY_KIND = [
+    info(1, input_shapes="8,16;8,16", reusable=False),
+    task(1),
+    info(2, "MatMul", op_name="矩阵", context=0, batch=3, model_id=7),
+    task(2, 2000, context=0, batch=3),
+    pmu(1, 500),
+    {
+        "kind": "communication",
+        "op_name": "hcom_1",
+        "op_type": "hcom_",
+        "start_ns": T0,
+        "end_ns": T0 + 9,
+        "count": 4,
+    },
+    {"kind": "memory_event", "time_ns": T0, "op": "malloc", "address": 2**64 - 1, "size": 12},
+    {"kind": "memory_sample", "time_ns": T0, "component": "PTA", "reserved_bytes": 5},
+    {"kind": "buffer_report", "time_ns": T0, "attempted_records": 9, "stored_records": 7},
+]
+
+
 def as_lines(records, source=SOURCE):
     origin = {"host": source.host, "device": source.device, "session": source.session}
     return b"".join(orjson.dumps(origin | record) + b"\n" for record in records)
@@ -60,6 +82,7 @@ class Sender:
     """Frames one source's records, a call at a time."""
 
     def __init__(self, source=SOURCE, format="test", **session):
+        self.source = source
         self._framer = Framer(source, Session(**session), format)
 
     def frames(self, *records, watermark=None):
@@ -104,3 +127,11 @@ class Rig:
     def held(self, table):
         self.commit()
         return self.engine.save().tables[table].height
+
+
+@cache
+def one_task():
+    """The results of a session with a single execution."""
+    rig, sender = Rig(), Sender()
+    rig.feed([*sender.frames(info(1), task(1)), *sender.end()])
+    return rig.lane.drain()

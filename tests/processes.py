@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import polars as pl
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
@@ -98,6 +99,15 @@ class Process:
         """The sum of the matching samples."""
         found = samples(self.get("/metrics")[1])
         return sum(s.value for s in found if s.name == name and labels.items() <= s.labels.items())
+
+    def memory_mb(self, field="VmRSS"):
+        return (
+            int(Path(f"/proc/{self.popen.pid}/status").read_text().partition(f"{field}:")[2].split()[0])
+            / 1024
+        )
+
+    def peak_mb(self):
+        return self.memory_mb("VmHWM")
 
     def stop(self, number=signal.SIGTERM):
         """Returns the exit status."""
@@ -191,12 +201,15 @@ class Cluster:
             wait_until(has_all, f"the end of {topic}")
         return records
 
+    def wait_for_messages(self, topic, count):
+        wait_until(lambda: sum(self.end_offsets([topic]).values()) >= count, f"{count} messages on {topic}")
+
     def _stored_offsets(self, number):
         try:
             _, content = Store(self.store).read_checkpoint(f"{self.kafka.topic_prefix}/{number}")
         except FleetprofError:
             return {}
-        return Checkpoint.decode(content, "").facts["position"]["offsets"] if content else {}
+        return Checkpoint.decode(content, "").facts.get("position", {}).get("offsets", {})
 
     def wait_until_stored(self, seconds=90):
         """Until the store holds all that is in Kafka now."""

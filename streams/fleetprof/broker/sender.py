@@ -79,5 +79,9 @@ class Sender:
 
     def close(self) -> list[Message]:
         """The messages not known to have arrived, in the order they were sent."""
-        self._producer.close(timeout=0 if self._in_flight else 5)
+        try:
+            self._producer.close(timeout=0 if self._in_flight else 5)
+        except KafkaError:
+            # kafka-python gives up before it has stopped its thread, which would go on sending.
+            self._producer._sender.force_close()
         return [message for message, future in self._in_flight if not (future and future.succeeded())]

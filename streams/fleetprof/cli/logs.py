@@ -3,6 +3,7 @@
 import logging
 import sys
 import time
+from contextlib import suppress
 
 from fleetprof.wording import printable
 
@@ -34,7 +35,9 @@ class _Stderr(logging.Handler):
     """Looks standard error up for each line, since a progress bar stands in for it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        # The log may lie on the very disk that has filled up.
+        with suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def start_logging() -> None:

@@ -10,7 +10,15 @@ from fleetprof.cli.options import choose_one, option, store_option, time_ns
 if TYPE_CHECKING:
     from fleetprof.views.view import Rows, View
 
-VIEWS = ("op-statistic", "op-summary", "communication-statistic", "signatures", "sessions", "completeness")
+VIEWS = (
+    "op-statistic",
+    "op-summary",
+    "communication-statistic",
+    "signatures",
+    "pmu",
+    "sessions",
+    "completeness",
+)
 
 
 @click.command(short_help="Print statistics from captures or from a store.")
@@ -61,6 +69,7 @@ def report(
       op-summary               every execution with its PMU metrics, as msprof's op_summary
       communication-statistic  time by collective type
       signatures               time by op type, shapes and data types
+      pmu                      each signature's pipe use, bandwidths and bottleneck
       sessions                 each device's runs: busy time, chip, versions
       completeness             what became of every record
 
@@ -90,7 +99,9 @@ def _read(paths: tuple[Path, ...], view: str, problems: Problems) -> "Rows":
 
     store = MemoryStore()
     with progress("Reading") as advance:
-        recordings = read_paths(paths, Overrides(), problems, advance, view in ("op-summary", "completeness"))
+        recordings = read_paths(
+            paths, Overrides(), problems, advance, view in ("op-summary", "pmu", "completeness")
+        )
         ingest(recordings, store, LaneOptions(Limits.none(), task_rows=view == "op-summary"), problems)
     return store
 

@@ -25,11 +25,14 @@ PRAGMA user_version = {FORMAT_VERSION};
 """
 
 
+def state_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "fleetprof"
+
+
 def default_folder(settings: KafkaSettings) -> Path:
     """One for each destination, so that frames never go to another cluster than they were meant for."""
     destination = f"{sorted(settings.addresses)} {settings.topic_prefix}".encode()
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return state / "fleetprof/spool" / hashlib.blake2b(destination, digest_size=6).hexdigest()
+    return state_home() / "spool" / hashlib.blake2b(destination, digest_size=6).hexdigest()
 
 
 class Spool:

@@ -9,9 +9,11 @@ from fleetprof.engine.arrays import Array, Columns
 from fleetprof.records.results import WINDOW_NS
 
 _NONE: Array = np.empty(0, "i8")
+# The middle of a longer span becomes one wide window, so that a few bytes of input cannot make many rows.
+_MOST_WINDOWS_A_SPAN = 10
 _SCHEMA = {
     "slot": pl.Int32,
-    **dict.fromkeys(("window_ns", "busy_ns", "start_ns", "end_ns"), pl.Int64),
+    **dict.fromkeys(("window_ns", "window_seconds", "busy_ns", "start_ns", "end_ns"), pl.Int64),
     "incomplete": pl.Boolean,
 }
 
@@ -28,7 +30,7 @@ class _Recent:
 class Busy:
     def __init__(self) -> None:
         self._recent: dict[int, _Recent] = {}
-        self._rows: list[tuple[int, int, int, int, int, bool]] = []
+        self._rows: list[tuple[int, int, int, int, int | None, int | None, bool]] = []
 
     def add(self, slot: int, starts: Array, ends: Array) -> None:
         """Counts the time that these spans newly cover."""
@@ -36,7 +38,7 @@ class Busy:
         if starts.min() < recent.horizon_ns:
             # How much of these was already covered can no longer be told, so that part is left out.
             for window in np.unique(starts[starts < recent.horizon_ns] // WINDOW_NS).tolist():
-                self._rows.append((slot, window * WINDOW_NS, 0, recent.horizon_ns, recent.horizon_ns, True))
+                self._row(slot, window * WINDOW_NS, WINDOW_NS, 0, None, None)
             starts, ends = np.maximum(starts, recent.horizon_ns), np.maximum(ends, recent.horizon_ns)
         untouched = int(np.searchsorted(recent.ends, starts.min())) if len(recent.ends) else 0
         old_starts, old_ends = recent.starts[untouched:], recent.ends[untouched:]
@@ -52,17 +54,23 @@ class Busy:
         window = first - first % WINDOW_NS
         # One turn for each window that has work in it.
         while last > window + WINDOW_NS:
-            edge = window + WINDOW_NS
+            spanned = (int(ends[0]) - window - 1) // WINDOW_NS
+            width = WINDOW_NS * (spanned if first == window and spanned > _MOST_WINDOWS_A_SPAN else 1)
+            edge = window + width
             inside = int(np.searchsorted(starts, edge))
             clipped = np.minimum(ends[:inside], edge)
             covered = int((clipped - np.maximum(starts[:inside], window)).sum())
-            self._rows.append((slot, window, sign * covered, first, int(clipped[-1]), False))
+            self._row(slot, window, width, sign * covered, first, int(clipped[-1]))
             done = inside - int(ends[inside - 1] > edge)
             starts, ends = starts[done:], ends[done:]
             first = max(int(starts[0]), edge)
             window = first - first % WINDOW_NS
         covered = int((ends - starts).sum()) - (first - int(starts[0]))
-        self._rows.append((slot, window, sign * covered, first, last, False))
+        self._row(slot, window, WINDOW_NS, sign * covered, first, last)
+
+    def _row(self, slot: int, window: int, width: int, busy: int, start: int | None, end: int | None) -> None:
+        """A row without a span marks its window as incomplete."""
+        self._rows.append((slot, window, width // 10**9, busy, start, end, start is None))
 
     def trim(self, slot: int, watermark_ns: int, most: int) -> None:
         """Forgets the intervals that nothing to come can touch, and any beyond the newest `most`."""

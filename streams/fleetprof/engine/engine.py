@@ -16,6 +16,7 @@ from fleetprof.engine.durations import Durations
 from fleetprof.engine.limits import Limits
 from fleetprof.engine.merging import BUSY_SUMS, fold_signatures
 from fleetprof.engine.pmu_join import PmuJoin
+from fleetprof.engine.pmu_sums import PmuSums
 from fleetprof.engine.sessions import Sessions, StoredSession, Tracked
 from fleetprof.engine.tally import Tally
 from fleetprof.errors import BadInputError
@@ -45,6 +46,7 @@ class Engine:
         self._descriptions = Descriptions()
         self._association = Association(self.tally)
         self._pmu = PmuJoin(self.tally)
+        self._pmu_sums = PmuSums(self.tally)
         self._busy = Busy()
         self._ops = Durations()
         self._communication = Durations()
@@ -155,8 +157,9 @@ class Engine:
             return
         awaiting = np.isin(executions["slot"], declaring)
         self._finish(executions.where(~awaiting))
-        rows = counters.rows.with_columns(key=pl.Series(counters.keys())) if counters else None
-        self._finish(*self._pmu.match(executions.where(awaiting), rows, self._clock))
+        measured, values = self._pmu.match(executions.where(awaiting), counters, self._clock)
+        self._pmu_sums.add(measured, values, self._descriptions)
+        self._finish(measured, values if self._keeps_task_rows else None)
 
         # Nothing more can come for what the other topic's watermark has passed.
         passed = {topic: np.zeros(self._sessions.slots, "i8") for topic in ("tasks", "pmu")}
@@ -225,7 +228,12 @@ class Engine:
         """Roughly the memory that `drain` would free."""
         unneeded = max(0, int(self._descriptions.bytes.sum()) - self._limits.description_bytes)
         task_rows = sum(rows.height for rows in self._task_rows)
-        return 60 * (self._ops.cells + self._communication.cells) + 400 * task_rows + unneeded
+        return (
+            60 * (self._ops.cells + self._communication.cells)
+            + self._pmu_sums.bytes
+            + 400 * task_rows
+            + unneeded
+        )
 
     def let_time_pass(self, seconds: float) -> None:
         """Call it only for time in which waiting records had a chance to be matched."""
@@ -245,7 +253,10 @@ class Engine:
         by_slot = {
             "op": self._ops.drain(self._descriptions.signatures),
             "communication": self._communication.drain(self._descriptions.signatures),
-            "busy": busy.group_by("slot", "window_ns").agg(BUSY_SUMS) if busy.height else busy,
+            "pmu": self._pmu_sums.drain(self._descriptions.signatures),
+            "busy": busy.group_by("slot", "window_ns", "window_seconds").agg(BUSY_SUMS)
+            if busy.height
+            else busy,
             "tally": self.tally.drain(),
             "session": self._sessions.drain(),
             "task": pl.concat(self._task_rows, how="diagonal_relaxed") if self._task_rows else pl.DataFrame(),
@@ -261,7 +272,9 @@ class Engine:
         rows = rows.hstack(self._sessions.origins(slots))
         if kind == "tally":
             rows = rows.rename({"latest_window_ns": "window_ns"})
-        rows = conform(kind, rows.with_columns(window_seconds=WINDOW_NS // 10**9))
+        if "window_seconds" not in rows:
+            rows = rows.with_columns(window_seconds=WINDOW_NS // 10**9)
+        rows = conform(kind, rows)
         return fold_signatures(rows) if kind in ("op", "communication") else rows
 
     def _needed_descriptions(self) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from fleetprof.engine.pmu_sums import merge_pmu
 from fleetprof.records.results import ORIGIN, ROW_SCHEMAS, SIGNATURE
 
 MAX_SIGNATURES = 32_768
@@ -49,6 +50,8 @@ def merge_rows(kind: str, rows: pl.LazyFrame) -> pl.DataFrame:
     match kind:
         case "op" | "communication":
             merged = fold_signatures(merge_durations(rows, [*_WINDOW, *SIGNATURE]).collect())
+        case "pmu":
+            merged = merge_pmu(rows, [*_WINDOW, *SIGNATURE]).collect()
         case "busy":
             merged = rows.group_by(_WINDOW).agg(BUSY_SUMS).collect()
         case "tally":

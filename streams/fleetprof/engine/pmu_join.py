@@ -5,6 +5,7 @@ import polars as pl
 
 from fleetprof.engine.arrays import Array, Columns, comes_first, find, first_not_below
 from fleetprof.engine.association import EXECUTION
+from fleetprof.engine.batch import Table
 from fleetprof.engine.tally import Tally
 from fleetprof.records.results import COUNTERS
 
@@ -20,7 +21,7 @@ class PmuJoin:
         self.counters = pl.DataFrame(schema=_PMU)
 
     def match(
-        self, executions: Columns, counters: pl.DataFrame | None, clock: float
+        self, executions: Columns, counters: Table | None, clock: float
     ) -> tuple[Columns, pl.DataFrame]:
         """The executions that now have their counters, and those counters row for row."""
         self.executions = Columns.concat(
@@ -28,7 +29,12 @@ class PmuJoin:
         )
         if counters is not None:
             self.counters = pl.concat(
-                [self.counters, counters.with_columns(since=clock).select(_PMU.names())]
+                [
+                    self.counters,
+                    counters.rows.with_columns(key=pl.Series(counters.keys()), since=clock).select(
+                        _PMU.names()
+                    ),
+                ]
             )
         if not len(self.executions) or self.counters.is_empty():
             return self.executions.take(slice(0)), self.counters.clear().select(*COUNTERS)
@@ -49,7 +55,6 @@ class PmuJoin:
             fits[fits] = comes_first(owners[fits])
 
         matched, counters = self.executions.take(owners[fits]), self.counters.select(*COUNTERS).filter(fits)
-        self._tally.add_each(matched["slot"], "pmu", "used")
         self.executions, self.counters = self.executions.where(~measured), self.counters.filter(~fits)
         return matched, counters
 

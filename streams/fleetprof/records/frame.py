@@ -111,9 +111,9 @@ def decode_frame(message: bytes) -> Frame:
     return frame
 
 
-def _count(value: Any, name: str) -> int:
-    if type(value) is not int or not 0 <= value < 2**62:
-        raise ValueError(f"`{name}` must be a whole number from 0 to 2^62")
+def _count(value: Any, name: str, bits: int = 48) -> int:
+    if type(value) is not int or not 0 <= value < 2**bits:
+        raise ValueError(f"`{name}` must be a whole number below 2^{bits}")
     return value
 
 
@@ -129,7 +129,7 @@ def _from_header(header: dict[str, Any]) -> Frame:
         session=None if about is None else Session(**checked_values(SESSION.fields, about)),
         reading=reading,
         first=_count(header["first"], "first"),
-        watermark_ns=_count(header["watermark_ns"], "watermark_ns"),
+        watermark_ns=_count(header["watermark_ns"], "watermark_ns", 62),
         ends=header["ends"] is True,
         totals=None if totals is None else {name: _count(totals[name], "totals") for name in TOPICS},
     )

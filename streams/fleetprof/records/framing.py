@@ -109,6 +109,11 @@ class Framer:
             for topic in TOPICS:
                 yield from frames(topic, low, high)
 
+    def skip(self, topic: Topic, dropped: int = 0) -> Frame:
+        """An empty frame that tells how far the source has got, so that dropped records show as lost."""
+        self.sent[topic] += dropped
+        return self._frame(topic, Records(), 0)
+
     def end(self, last: bool = True) -> Frame:
         """A `session_end`. The last one tells how much was sent, so that a missing tail shows as lost."""
         frame = self._frame("tasks", Records(), LATEST_TIME_NS if last else 0, ends=True)

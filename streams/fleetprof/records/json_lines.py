@@ -64,7 +64,7 @@ class JsonLines:
         block = pa.py_buffer(text).slice(int(bounds[0]), int(bounds[-1] - bounds[0]))
         # An empty line is its line feed and perhaps a carriage return.
         filled = np.flatnonzero(np.diff(bounds) > 2)
-        table = _parse_in_bulk(block, len(filled)) if _one_object_a_line(text, bounds, filled) else None
+        table = _parse_in_bulk(block, len(filled)) if one_object_a_line(text, bounds, filled) else None
         if table is None:
             lines = enumerate(block.to_pybytes().split(b"\n"), first_line)
             repaired = {number: clean for number, line in lines if (clean := self._check_line(number, line))}
@@ -161,7 +161,7 @@ def _used(table: pa.Table, column: str) -> bool:
     return bool(table[column].null_count < table.num_rows)
 
 
-def _one_object_a_line(text: bytes, bounds: np.ndarray, filled: np.ndarray) -> bool:
+def one_object_a_line(text: bytes, bounds: np.ndarray, filled: np.ndarray) -> bool:
     """Arrow ignores line ends, so that its rows are our lines only if each line looks like one object."""
     data, lengths = np.frombuffer(text, "u1"), np.diff(bounds)
     last = bounds[filled + 1] - 2

@@ -21,6 +21,7 @@ MAX_NAME_BYTES = 16_384
 MAX_TENSOR_BYTES = 65_536
 MAX_METRICS = 256
 MAX_LABELS = 64
+MAX_LABEL_BYTES = 1024
 
 REQUIRED: Any = object()
 
@@ -183,6 +184,9 @@ MEMORY_EVENT = Kind(
         Field("address", pa.uint64(), "The first byte.", limit=2**64 - 1),
         _amount("size", "Bytes.", 0),
         _text("origin", "The layer that reported it: RT, ACL, HAL, EXTRA and so on.", "RT"),
+        _text(
+            "purpose", "What the block is for, such as INPUT, TILING, SECTION or HCCL_MC2_CONTEXT.", "DEFAULT"
+        ),
     ),
 )
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from fleetprof.records.pmu_rows import PMU_COLUMNS
+
 WINDOW_NS = 60 * 10**9
 
 ORIGIN = {
@@ -31,6 +33,7 @@ _SPAN = {"start_ns": pl.Int64, "end_ns": pl.Int64}
 ROW_SCHEMAS = {
     "op": pl.Schema({**ORIGIN, **_WINDOW, **SIGNATURE, **DURATIONS}),
     "communication": pl.Schema({**ORIGIN, **_WINDOW, **SIGNATURE, **DURATIONS}),
+    "pmu": pl.Schema({**ORIGIN, **_WINDOW, **SIGNATURE, **PMU_COLUMNS}),
     "busy": pl.Schema({**ORIGIN, **_WINDOW, **_SPAN, "busy_ns": pl.Int64, "incomplete": pl.Boolean}),
     "tally": pl.Schema(
         {**ORIGIN, **_WINDOW, **dict.fromkeys(("record", "outcome", "reason"), pl.String), "count": pl.Int64}

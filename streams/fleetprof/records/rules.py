@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from fleetprof.records.kinds import LONGEST_SPAN_NS, MAX_ID_BYTES, MAX_NAME_BYTES, PMU, Field, Kind
+from fleetprof.records.kinds import LONGEST_SPAN_NS, MAX_ID_BYTES, MAX_LABEL_BYTES, PMU, Field, Kind
 
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
 
@@ -56,9 +56,7 @@ def _fits(field: Field, value: Any) -> bool:
             return (
                 type(value) is dict
                 and len(value) <= limit
-                and all(
-                    _is_text(k, MAX_ID_BYTES) and _is_text(v, MAX_NAME_BYTES // 16) for k, v in value.items()
-                )
+                and all(_is_text(k, MAX_ID_BYTES) and _is_text(v, MAX_LABEL_BYTES) for k, v in value.items())
             )
 
 

@@ -1,16 +1,32 @@
 """What /metrics shows. Every figure moves only after the commit that holds it."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import orjson
 import polars as pl
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
 from fleetprof.records.results import Results
-from fleetprof.server.series import DEVICE, OP, WORKLOAD, Series, add_ops, no_ops, op_rows, workload_budget
+from fleetprof.server.pmu_series import PmuSeries
+from fleetprof.server.series import (
+    DEVICE,
+    OP,
+    OTHER,
+    WORKLOAD,
+    Series,
+    add_devices,
+    add_ops,
+    no_ops,
+    op_rows,
+    workload_budget,
+)
 
 Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
+
+_INFO_LABEL = re.compile(r"namespace|pod_name|container_name|[a-z][a-z0-9_]*_version")
 
 # Column, name after the scope's prefix, type, help.
 _DEVICE_METRICS: list[tuple[str, str, Family, str]] = [
@@ -46,8 +62,10 @@ class Metrics:
         self.lanes: dict[str, Series] = {}
         self.lag: dict[tuple[str, int], int] = {}
         self.failed_commits = 0
+        self.uncommitted_messages = 0
         self._workload_ops = no_ops(WORKLOAD)
         self._records: Counter[tuple[str, str]] = Counter()
+        self._pmu = PmuSeries()
         self._commits = 0
         self._committed_at: float | None = None
 
@@ -55,13 +73,15 @@ class Metrics:
         now = time.time()
         self.lanes = self.lanes | series
         new_ops = op_rows(results, WORKLOAD, now)
-        self._workload_ops = add_ops(self._workload_ops, new_ops, WORKLOAD, now, workload_budget(budget))
+        self._workload_ops = add_ops(self._workload_ops, new_ops, WORKLOAD, now, workload_budget(budget) // 2)
+        self._pmu.note_commit(results, now, workload_budget(budget) // 2)
         if "tally" in results:
             # A counter cannot fall, so records that were counted lost and then came have their own outcome.
             outcome = pl.when(pl.col("count") < 0).then(pl.lit("recovered")).otherwise("outcome")
             counts = results["tally"].group_by("record", outcome.alias("outcome")).agg(pl.sum("count").abs())
             self._records = self._records + Counter({(kind, fate): n for kind, fate, n in counts.iter_rows()})
         self._commits += 1
+        self.uncommitted_messages = 0
         self._committed_at = now
 
     def drop_lane(self, name: str) -> None:
@@ -70,13 +90,14 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         if lanes := list(self.lanes.values()):
             # Lanes share a label set only through `other`, or when producers ignore the message key.
-            devices = pl.concat(lane.devices for lane in lanes).group_by(DEVICE)
-            totals = devices.agg(pl.exclude("seen").sum(), pl.max("seen")).with_columns(
+            devices = add_devices(pl.concat(lane.devices for lane in lanes)).with_columns(
                 pl.col("lost").clip(0)
             )
-            yield from _families("device", totals, DEVICE, _DEVICE_METRICS)
+            yield from _families("device", devices, DEVICE, _DEVICE_METRICS)
+            yield _device_info(devices)
             yield from _op_families("device", pl.concat(lane.device_ops for lane in lanes), DEVICE)
         yield from _op_families("workload", self._workload_ops, WORKLOAD)
+        yield from self._pmu.collect()
 
         records = CounterMetricFamily(
             "fleetprof_records", "Records by what became of them.", labels=["record", "outcome"]
@@ -91,6 +112,9 @@ class Metrics:
             lag.add_metric([topic, str(partition)], messages)
         yield lag
         yield GaugeMetricFamily(
+            "fleetprof_uncommitted_messages", "Read since the last commit.", self.uncommitted_messages
+        )
+        yield GaugeMetricFamily(
             "fleetprof_partitions", "Partition numbers that this process holds.", len(lanes)
         )
         yield CounterMetricFamily("fleetprof_commits", "Commits to the store.", self._commits)
@@ -101,6 +125,23 @@ class Metrics:
             yield GaugeMetricFamily(
                 "fleetprof_last_commit_timestamp_seconds", "The last commit.", self._committed_at
             )
+
+
+def _device_info(devices: pl.DataFrame) -> Metric:
+    family = InfoMetricFamily("fleetprof_device", "The latest session's chip, rank, pod and versions.")
+    for *device, about in (
+        devices.filter(pl.col("host") != OTHER).drop_nulls("about").select(*DEVICE, "about").rows()
+    ):
+        session = orjson.loads(about)
+        labels = {
+            name: value
+            for name, value in orjson.loads(session.pop("labels")).items()
+            if _INFO_LABEL.fullmatch(name)
+        }
+        labels |= {name: str(value) for name, value in session.items() if value is not None}
+        # npu-exporter calls the device `id`.
+        family.add_metric([], labels | dict(zip(DEVICE, device, strict=True)) | {"id": device[1]})
+    return family
 
 
 def _op_families(scope: str, ops: pl.DataFrame, group: Sequence[str]) -> Iterator[Metric]:

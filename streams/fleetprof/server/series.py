@@ -20,8 +20,8 @@ DEVICE_TOTALS = ("tasks", "task_ns", "communication_ns", "busy_ns", "lost")
 OP = ("op_type", "task_type")
 
 _DEVICES_SHARE = 0.8
-# The totals, and when the device was last heard from.
-_SERIES_A_DEVICE = len(DEVICE_TOTALS) + 1
+# The totals, when the device was last heard from, and its info.
+_SERIES_A_DEVICE = len(DEVICE_TOTALS) + 2
 # Min and max are given only while a group has room for this many ops with them.
 _OPS_WITH_EXTREMES = 16
 _LONGEST_LABEL = 200
@@ -46,7 +46,7 @@ class Series:
     def updated(self, results: Results, now: float, budget: int) -> "Series":
         room = int(budget * _DEVICES_SHARE)
         devices = _fresh(pl.concat([self.devices, _device_totals(results, now)]), now)
-        devices = _fold_devices(_add_devices(devices), most=max(room // (_SERIES_A_DEVICE + 2), 1))
+        devices = _fold_devices(add_devices(devices), most=max(room // (_SERIES_A_DEVICE + 2), 1))
         named = devices.filter(pl.col("host") != OTHER).select(DEVICE)
         old, new = (
             ops.join(named, DEVICE, "semi") for ops in (self.device_ops, op_rows(results, DEVICE, now))
@@ -75,11 +75,17 @@ def _device_totals(results: Results, now: float) -> pl.DataFrame:
         _labelled(results, "busy").select(*DEVICE, "busy_ns"),
         tally.filter(pl.col("outcome") == "lost").select(*DEVICE, lost="count"),
     ]
-    return pl.concat(parts, how="diagonal").group_by(DEVICE).sum().with_columns(seen=float(now)).collect()
+    parts.append(
+        _labelled(results, "session").select(
+            *DEVICE, about=pl.struct("chip", "rank", "labels").struct.json_encode()
+        )
+    )
+    return add_devices(pl.concat(parts, how="diagonal").with_columns(seen=float(now)).collect())
 
 
-def _add_devices(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.group_by(DEVICE, maintain_order=True).agg(pl.sum(*DEVICE_TOTALS), pl.max("seen"))
+def add_devices(rows: pl.DataFrame) -> pl.DataFrame:
+    latest = pl.col("about").drop_nulls().last()
+    return rows.group_by(DEVICE, maintain_order=True).agg(pl.sum(*DEVICE_TOTALS), pl.max("seen"), latest)
 
 
 def _fold_devices(devices: pl.DataFrame, most: int) -> pl.DataFrame:
@@ -87,7 +93,7 @@ def _fold_devices(devices: pl.DataFrame, most: int) -> pl.DataFrame:
     if devices.height <= most:
         return devices
     named = (pl.col("host") != OTHER).cum_sum() < most
-    return _add_devices(
+    return add_devices(
         devices.with_columns(pl.when(named).then(name).otherwise(pl.lit(OTHER)) for name in DEVICE)
     )
 

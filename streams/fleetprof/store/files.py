@@ -52,7 +52,9 @@ class Files:
     def write(self, path: str, content: bytes) -> None:
         """The file appears whole or not at all."""
         obstore.put(self._objects, path, content)
-        self.sync(path)
+        # A rival that has taken the lane may remove it at once. The commit then fails on the fence.
+        with suppress(FileNotFoundError):
+            self.sync(path)
 
     def sync(self, path: str) -> None:
         """Makes a local file outlive a power cut."""

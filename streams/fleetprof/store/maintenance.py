@@ -37,6 +37,7 @@ def maintain(table: Table, mine: Shards = lambda _: True, day: str | None = None
         oldest_kept = (now - timedelta(days=table.retention_days)).isoformat()
         if expired := [file for file in table.live_files() if file.day < oldest_kept]:
             _replace(table, expired, [])
+            table.refresh()
     while jobs := list(_due_merges(table, mine, now)):
         for files, shard, level in jobs:
             _merge(table, files, shard, level)

@@ -91,12 +91,12 @@ class Store:
         return lane in self._versions and self._versions[lane] == self.table.transaction_version(lane)
 
     def read_checkpoint(self, lane: str) -> tuple[int | None, bytes]:
-        """The lane's version and its checkpoint, which is empty for a lane that has had no work."""
+        """The lane's version and its checkpoint, which has no facts for a lane that has had no work."""
         missing = None
         while True:
             self.table.refresh()
             if (version := self.table.transaction_version(lane)) is None:
-                return None, b""
+                return None, Checkpoint({}, {}).encode()
             with storage_errors(self.table.location):
                 try:
                     return version, self.table.files.read(_checkpoint_path(lane, version))
@@ -117,9 +117,8 @@ class Store:
         while unread:
             for lane in unread:
                 self._versions[lane], contents[lane] = self.read_checkpoint(lane)
-                checkpoints[lane] = (
-                    Checkpoint.decode(contents[lane], f"of {lane}") if contents[lane] else None
-                )
+                checkpoint = Checkpoint.decode(contents[lane], f"of {lane} in {self.table.location}")
+                checkpoints[lane] = checkpoint if checkpoint.facts else None
             try:
                 self.commit(Commit({}, contents))
                 unread = set()

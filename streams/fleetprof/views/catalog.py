@@ -3,23 +3,25 @@
 from collections.abc import Callable
 
 from fleetprof.views.op_summary import op_summary
+from fleetprof.views.pmu import pmu
 from fleetprof.views.sessions import caveats, completeness, sessions
 from fleetprof.views.statistics import communication_statistic, op_statistic, signatures
 from fleetprof.views.view import Selection, View
 
 # The flag asks for quantiles, which msprof's CSV layouts have no place for and which cost most of the time.
-_VIEWS: dict[str, Callable[[Selection, bool], View]] = {
+VIEWS: dict[str, Callable[[Selection, bool], View]] = {
     "op-statistic": op_statistic,
     "op-summary": op_summary,
     "communication-statistic": communication_statistic,
     "signatures": signatures,
+    "pmu": pmu,
     "sessions": sessions,
     "completeness": completeness,
 }
 
 
 def build_view(name: str, selection: Selection, quantiles: bool = True) -> View:
-    view = _VIEWS[name](selection, quantiles)
+    view = VIEWS[name](selection, quantiles)
     if name not in ("sessions", "completeness"):
         view.notes += caveats(selection)
     return view

@@ -35,6 +35,7 @@ class _BootStrategy(BootStrategy):
 
 class _App(faust.App):
     link: Link
+    logger = logging.getLogger("faust")
 
     BootStrategy = _BootStrategy
 
@@ -99,9 +100,10 @@ class _Runner:
     async def _step(self, app: _App, link: Link, step: Callable[[], None]) -> None:
         async with link.lock:
             await asyncio.to_thread(step)
-            offsets = self._worker.take_acknowledgements()
-        if offsets:
-            await cast(Consumer, app.consumer).acknowledge(offsets)
+            offsets = dict(self._worker.unacknowledged)
+        if offsets and not self._worker.trouble and await cast(Consumer, app.consumer).acknowledge(offsets):
+            async with link.lock:
+                self._worker.unacknowledged = dict(self._worker.unacknowledged.items() - offsets.items())
 
     def _make_app(self, link: Link, scratch: str) -> _App:
         kafka, worker = self._options.kafka, self._worker

@@ -52,6 +52,8 @@ class Poll:
 class ConsumerThread(driver.AIOKafkaConsumerThread):
     """Faust runs aiokafka on a thread of its own, which keeps heartbeats going while the engine works."""
 
+    logger = driver.logger
+
     @property
     def _link(self) -> Link:
         return self.app.link  # type: ignore[attr-defined,no-any-return]
@@ -134,7 +136,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             *self._link.place(tp), start, min(max(start, first), end), [], expired=max(first - start, 0)
         )
 
-    async def acknowledge(self, offsets: dict[Place, int]) -> None:
+    async def acknowledge(self, offsets: dict[Place, int]) -> bool:
         consumer = self._ensure_consumer()
         ours = {
             tp: offsets[place] for tp in consumer.assignment() if (place := self._link.place(tp)) in offsets
@@ -143,9 +145,12 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             await asyncio.wait_for(consumer.commit(ours), _KAFKA_CALL_SECONDS)
         except (KafkaError, TimeoutError) as error:
             log.info("Kafka did not take the offsets, which only lag monitors need: %r", error)
+            return False
+        return True
 
 
 class Consumer(driver.Consumer):
+    logger = driver.logger
     _thread: ConsumerThread
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -179,8 +184,8 @@ class Consumer(driver.Consumer):
             *tp, number, 0.0, 0, [], None, record, None, 0, 0, tp, generation_id=generation
         )
 
-    async def acknowledge(self, offsets: dict[Place, int]) -> None:
-        await self._thread.call_thread(self._thread.acknowledge, offsets)
+    async def acknowledge(self, offsets: dict[Place, int]) -> bool:
+        return bool(await self._thread.call_thread(self._thread.acknowledge, offsets))
 
 
 class Transport(driver.Transport):

@@ -63,7 +63,8 @@ class Worker:
         self._assigned: set[int] = set()
         self._unverified: set[int] = set()
         self._unpublished: list[Lane] = []
-        self._acknowledgements: dict[Place, int] = {}
+        # Offsets that the store has and Kafka has not. Kafka's copy serves lag monitors only.
+        self.unacknowledged: dict[Place, int] = {}
         self._rewind_seen_at: float | None = None
         # The offsets at which the topics were last seen to end. The consumer replaces it at any time.
         self.ends: dict[Place, int] = {}
@@ -140,15 +141,11 @@ class Worker:
             log.error("Kafka has lost the end of partition %d of %s", fetch.partition, fetch.topic)
         if partition := self._partitions.get(fetch.partition):
             partition.receive(fetch)
+            self._metrics.uncommitted_messages += len(fetch.messages)
 
     def _lag(self, topic: str, number: int) -> int | None:
         end = self.ends.get((topic, number))
         return None if end is None else max(end - self._partitions[number].next_offsets[topic], 0)
-
-    def take_acknowledgements(self) -> dict[Place, int]:
-        """Offsets that the store has. Kafka's copy serves lag monitors only."""
-        taken, self._acknowledgements = self._acknowledgements, {}
-        return taken
 
     def is_due(self) -> bool:
         now = time.monotonic()
@@ -256,9 +253,7 @@ class Worker:
 
     def _owe(self, lane: Lane) -> None:
         number = int(lane.name.rpartition("/")[2])
-        self._acknowledgements |= {
-            (topic, number): offset for topic, offset in lane.position["offsets"].items()
-        }
+        self.unacknowledged |= {(topic, number): offset for topic, offset in lane.position["offsets"].items()}
         if lane.outbox.height:
             self._unpublished.append(lane)
 
