@@ -14,7 +14,13 @@ from fleetprof.sources.intermediate_dbs import read_intermediate_dbs
 from fleetprof.sources.jsonl import holds_records, read_jsonl
 from fleetprof.sources.kineto import read_kineto
 from fleetprof.sources.kineto_json import TRACE_NAME, holds_trace
-from fleetprof.sources.msmonitor import DB_NAME, JSONL_NAME, holds_events, read_msmonitor_db, read_msmonitor_jsonl
+from fleetprof.sources.msmonitor import (
+    DB_NAME,
+    JSONL_NAME,
+    holds_events,
+    read_msmonitor_db,
+    read_msmonitor_jsonl,
+)
 from fleetprof.sources.raw.reader import read_raw
 from fleetprof.sources.task_csv import read_task_csv
 from fleetprof.sources.unified_db import read_unified_db
