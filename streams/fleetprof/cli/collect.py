@@ -1,10 +1,11 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fleetprof.broker.settings import KafkaSettings
 from fleetprof.cli.feedback import Problems, progress, say
+from fleetprof.cli.identity import identity_options
 from fleetprof.cli.options import (
     choose_one,
     kafka_options,
@@ -13,29 +14,29 @@ from fleetprof.cli.options import (
     store_option,
     task_rows_option,
 )
+from fleetprof.cli.watch import WatchSettings, run_watch, watch_options
 from fleetprof.wording import plural
 
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
-def _labels(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [pair for pair in pairs if "=" not in pair[1:]]:
-        raise click.BadParameter(f"give KEY=VALUE, not {wrong[0]!r}")
-    return dict(pair.split("=", 1) for pair in pairs)
+    from fleetprof.records.framing import Recording
+    from fleetprof.sources.context import Overrides
 
 
 @click.command(short_help="Send captures to Kafka, or straight into a store.")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path))
 @store_option("Run the engine here and write to this store, with no broker.")
-@option("--workload", help="The job that these captures belong to.")
 @option(
-    "--label",
-    "labels",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_labels,
-    help="Context, such as a version.",
+    "--watch", is_flag=True, help="Keep running: send each capture when it is complete; follow msMonitor."
 )
-@option("--host", help="The host of captures that do not name theirs.")
-@option("--device", type=click.IntRange(0, 65535), help="The device of captures that do not name theirs.")
+@watch_options
+@identity_options
+@option(
+    "--in-job",
+    is_flag=True,
+    help="This runs in the job's own pod or task: take pod, rank and versions from here.",
+)
 @task_rows_option
 @kafka_options()
 @spool_options
@@ -43,10 +44,11 @@ def collect(
     paths: tuple[Path, ...],
     store: str | None,
     kafka: KafkaSettings | None,
-    workload: str | None,
-    labels: dict[str, str],
-    host: str | None,
-    device: int | None,
+    watch: bool,
+    watching: WatchSettings,
+    overrides: "Overrides",
+    rank: int | None,
+    in_job: bool,
     task_rows: bool,
     **spooling: Any,
 ) -> None:
@@ -58,45 +60,55 @@ def collect(
     \b
       fleetprof collect ./captures --brokers kafka:9092 --workload qwen3-train --label cann=8.3
       fleetprof collect ./captures --store ./store
+      fleetprof collect /var/profiles --watch --brokers kafka:9092
     """
-    chosen = choose_one(brokers=kafka, store=store)
-    from fleetprof.records.kinds import SESSION, SOURCE_FIELDS
-    from fleetprof.records.rules import checked_values
-    from fleetprof.sources.reading import Overrides, read_paths
+    if choose_one(brokers=kafka, store=store) == "store":
+        kafka = None
+    if watching.delete and not watch:
+        raise click.UsageError("--delete needs --watch, which knows when a capture is complete")
+    from fleetprof.collector.identity import Identity, from_environment
+    from fleetprof.sources.reading import read_paths
 
-    try:
-        checked_values(
-            [*SESSION.fields, SOURCE_FIELDS[0]], {"workload": workload, "labels": labels, "host": host or ""}
-        )
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None
-    problems = Problems()
+    identity, problems = Identity(overrides, rank, from_environment(in_job)), Problems()
+    if watch:
+        run_watch(paths, kafka or str(store), identity, watching, task_rows, spooling, problems)
+        return
     with progress("Collecting") as advance:
-        recordings = read_paths(paths, Overrides(host, device, workload, labels), problems, advance)
-        if kafka and chosen == "brokers":
-            from fleetprof.cli.publishing import publishing
-
-            sessions = records = 0
-            with publishing(kafka, problems=problems, **spooling) as publisher:
-                for recording in recordings:
-                    publisher.send(recording.frames())
-                    sessions, records = sessions + 1, records + len(recording)
-            verb = "Read" if publisher.outage else "Sent"
-            summary = f"{verb} {plural(records, 'record')} of {plural(sessions, 'session')}."
+        recordings = map(identity.named, read_paths(paths, overrides, problems, advance))
+        if kafka:
+            summary = _to_kafka(recordings, kafka, spooling, problems)
         else:
-            from fleetprof.engine.limits import Limits
-            from fleetprof.store.maintenance import maintain, sweep
-            from fleetprof.store.store import Store
-            from fleetprof.worker.ingest import ingest
-            from fleetprof.worker.lane import LaneOptions
-
-            opened = Store(str(store), create=True)
-            done = ingest(recordings, opened, LaneOptions(Limits.none(), task_rows), problems)
-            maintain(opened.table)
-            sweep(opened.table)
-            summary = (
-                f"Stored {plural(done.records, 'record')} of {plural(done.sessions, 'session')}. "
-                f"The store keeps results for {opened.table.retention_days} days."
-            )
+            summary = _to_store(recordings, str(store), task_rows, problems)
     say(summary)
     problems.exit()
+
+
+def _to_kafka(
+    recordings: "Iterable[Recording]", kafka: KafkaSettings, spooling: dict[str, Any], problems: Problems
+) -> str:
+    from fleetprof.cli.publishing import publishing
+
+    sessions = records = 0
+    with publishing(kafka, problems=problems, **spooling) as publisher:
+        for recording in recordings:
+            publisher.send(recording.frames())
+            sessions, records = sessions + 1, records + len(recording)
+    verb = "Read" if publisher.outage else "Sent"
+    return f"{verb} {plural(records, 'record')} of {plural(sessions, 'session')}."
+
+
+def _to_store(recordings: "Iterable[Recording]", location: str, task_rows: bool, problems: Problems) -> str:
+    from fleetprof.engine.limits import Limits
+    from fleetprof.store.maintenance import maintain, sweep
+    from fleetprof.store.store import Store
+    from fleetprof.worker.ingest import ingest
+    from fleetprof.worker.lane import LaneOptions
+
+    store = Store(location, create=True)
+    done = ingest(recordings, store, LaneOptions(Limits.none(), task_rows), problems)
+    maintain(store.table)
+    sweep(store.table)
+    return (
+        f"Stored {plural(done.records, 'record')} of {plural(done.sessions, 'session')}. "
+        f"The store keeps results for {store.table.retention_days} days."
+    )

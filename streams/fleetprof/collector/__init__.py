@@ -1,1 +1,1 @@
-"""Delivers frames to Kafka."""
+"""Watches folders, follows live jobs, and delivers their frames."""

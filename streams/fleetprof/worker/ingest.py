@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from fleetprof.engine.sessions import StoredSession
 from fleetprof.errors import Problem
 from fleetprof.records.framing import Recording
+from fleetprof.server.metrics import Metrics
+from fleetprof.sources.msmonitor import UNSTOPPED
 from fleetprof.store.memory import MemoryStore
 from fleetprof.store.store import Store
 from fleetprof.worker.lane import LaneOptions
@@ -26,8 +28,9 @@ def ingest(
     store: Store | MemoryStore,
     options: LaneOptions,
     on_problem: Callable[[Problem], None],
+    metrics: Metrics | None = None,
 ) -> Ingested:
-    runner, done = LocalRunner(store, options), Ingested()
+    runner, done = LocalRunner(store, options, metrics), Ingested()
     group: list[Recording] = []
     uncommitted: dict[int, StoredSession] = {}
 
@@ -66,7 +69,9 @@ def ingest(
 def _why_skipped(recording: Recording, earlier: StoredSession) -> Problem:
     place = str(recording.source)
     if not earlier.ended:
-        return Problem(place, "it is unfinished in the store, having come through Kafka: send it there again")
+        return Problem(place, "it is unfinished in the store: Kafka or --watch began it, and must finish it")
+    if earlier.reading != recording.reading and (earlier.reading or "").startswith(UNSTOPPED):
+        return Problem(place, "it was stored and ended while it was still going on, so the rest is skipped")
     if earlier.reading != recording.reading and recording.format.startswith("jsonl"):
         return Problem(
             place, "other records have already ended this session, so these are skipped: give them their own"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from fleetprof.records.frame import Frame
 from fleetprof.server.metrics import Metrics
@@ -16,19 +17,36 @@ _COMMIT_SECONDS = 5
 _UNCOMMITTED_BYTES = 128 * 2**20
 
 
+class LaneLostError(Exception):
+    """Nothing was committed, since another writer got there first. The runner must not be used again."""
+
+
 class LocalRunner:
-    """It keeps no checkpoint, so commit between sessions: each is then in the store whole or not at all."""
+    """Without a `lane` it keeps no checkpoint, so commit between sessions: each is then whole or absent.
+
+    With one, it claims that lane and carries on from its last commit, in the middle of sessions too.
+    """
 
     def __init__(
-        self, store: Store | MemoryStore, options: LaneOptions, metrics: Metrics | None = None
+        self,
+        store: Store | MemoryStore,
+        options: LaneOptions,
+        metrics: Metrics | None = None,
+        lane: str = TRANSIENT,
     ) -> None:
         self._store = store
-        self._lane = Lane(TRANSIENT, options)
+        checkpoint = store.claim([lane])[lane] if lane != TRANSIENT and isinstance(store, Store) else None
+        self._lane = Lane(lane, options, checkpoint)
         self._committer = Committer(store, metrics)
         self._frames: list[Frame] = []
         self._records = 0
         self._refused: list[tuple[Frame, str]] = []
         self._committed_at = time.monotonic()
+
+    @property
+    def position(self) -> dict[str, Any]:
+        """The caller's own account of how far it has read, as last given to `commit`."""
+        return self._lane.position
 
     def is_due(self) -> bool:
         overdue = time.monotonic() - self._committed_at > _COMMIT_SECONDS
@@ -48,11 +66,14 @@ class LocalRunner:
                 frames, self._store.sessions(self._lane.engine.strangers(frames))
             )
 
-    def commit(self) -> list[tuple[Frame, str]]:
+    def commit(self, position: dict[str, Any] | None = None) -> list[tuple[Frame, str]]:
         """Returns the frames refused since the last commit, each with its cause."""
         self._process()
+        if position is not None:
+            self._lane.position, self._lane.changed = position, True
         self._committer.prepare([self._lane], DEFAULT_BUDGET)
-        self._committer.commit()
+        if self._committer.commit().lost:
+            raise LaneLostError
         self._committed_at = time.monotonic()
         refused, self._refused = self._refused, []
         return refused
