@@ -53,6 +53,12 @@ def text(column: str) -> pl.Expr:
     return pl.col(column).str.replace(r"^([=+@\t\r]|-[^\d]|-[\d,;-]*[^\d,;-])", "'$1").fill_null(NA)
 
 
+def repeated_text(column: pl.Series) -> pl.Expr:
+    """As `text`, for a long column with few distinct values, which as a rule all stay as they are."""
+    distinct = column.unique().drop_nulls().to_frame()
+    return pl.col(column.name) if distinct.select(text(column.name)).equals(distinct) else text(column.name)
+
+
 def device_columns(rows: pl.DataFrame, device_header: str = "Device_id") -> dict[str, pl.Expr]:
     """msprof knows one host only, so the host is printed when there are more."""
     return ({"Host": text("host")} if rows["host"].n_unique() > 1 else {}) | {device_header: pl.col("device")}

@@ -1,15 +1,20 @@
 """One row an execution, as msprof's op_summary."""
 
+from itertools import accumulate
+
+import numpy as np
 import polars as pl
 
 from fleetprof.errors import FleetprofError
 from fleetprof.records.kinds import NA, NO_ID
-from fleetprof.views.cells import device_columns, fixed, readable_time, text, thousandths
+from fleetprof.views.cells import device_columns, fixed, readable_time, repeated_text, thousandths
 from fleetprof.views.rules import IN_SUMMARY
 from fleetprof.views.sessions import ROUNDED_NOTE, sources_with_rounded_times
 from fleetprof.views.view import DEVICE, Selection, View
 
 _MOST_LAYOUTS = 64
+# Rows whose PMU values fit in the processor's cache.
+_ROWS_A_STEP = 8192
 _IS_COMMUNICATION_OP = pl.col("task").is_null()
 _TENSORS = {
     f"{side.capitalize()} {header}": f"{side}_{part}"
@@ -26,11 +31,12 @@ def op_summary(selection: Selection, quantiles: bool) -> View:
         )
     if not _is_sorted(rows):
         rows = rows.sort(*DEVICE, "start_ns", "end_ns", "stream", "task", "context")
+    metrics = _metric_columns(rows)
     rounded = sources_with_rounded_times(selection)
     same_device = pl.all_horizontal(pl.col(name) == pl.col(name).shift() for name in DEVICE)
     wait = pl.when(same_device).then(pl.col("start_ns") - pl.col("end_ns").shift()).otherwise(0).clip(0)
     keyed = pl.col("stream") != NO_ID
-    rows = rows.with_columns(
+    changed = rows.select(
         pl.when(keyed).then(pl.col("stream", "task")),
         pl.when(pl.col("context") != NO_ID).then("context"),
         pl.col("task_type").replace("HCCL", "COMMUNICATION"),
@@ -38,8 +44,7 @@ def op_summary(selection: Selection, quantiles: bool) -> View:
         duration_ns=pl.col("end_ns") - pl.col("start_ns"),
         wait_ns=pl.when(~pl.col("source").is_in(rounded)).then(wait),
     )
-    metrics = _metric_columns(rows)
-    data = rows.drop("source", "metrics", "values").hstack(metrics)
+    data = _with_columns(rows.drop("source", "metrics", "values"), [*changed, *metrics])
     table = device_columns(data, "Device") | {
         "Start (us)": fixed(pl.col("start_ns") - pl.col("start_ns").min().over(DEVICE)),
         "Op name": pl.col("op_name"),
@@ -50,9 +55,21 @@ def op_summary(selection: Selection, quantiles: bool) -> View:
         "Shapes": pl.col("input_shapes"),
     }
     csv = (
-        device_columns(data) | _task_cells() | {metric.name: _metric_cell(metric.name) for metric in metrics}
+        device_columns(data)
+        | _task_cells(data)
+        | {metric.name: _metric_cell(metric.name) for metric in metrics}
     )
     return View("Op summary", data, csv, table, [ROUNDED_NOTE] if rounded else [])
+
+
+def _with_columns(rows: pl.DataFrame, columns: list[pl.Series]) -> pl.DataFrame:
+    """Polars copies the whole table unless a new column is cut into chunks at the same rows."""
+    lengths = rows["start_ns"].chunk_lengths()
+    cuts = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
+    return rows.with_columns(
+        pl.concat([column.slice(*cut) for cut in cuts], rechunk=False)
+        for column in map(pl.Series.rechunk, columns)
+    )
 
 
 def _has_any(selection: Selection, kind: str) -> bool:
@@ -71,23 +88,29 @@ def _metric_columns(rows: pl.DataFrame) -> list[pl.Series]:
         raise FleetprofError(
             f"these rows have over {_MOST_LAYOUTS} sets of PMU metrics: select fewer sessions"
         )
-    places: dict[str, dict[str, int]] = {}
-    for layout in layouts:
-        for place, name in enumerate(layout.split(",")):
-            places.setdefault(name, {})[layout] = place
+    names = list(dict.fromkeys(name for layout in layouts for name in layout.split(",")))
+    columns = np.full((len(names), rows.height), np.nan)
+    # Taking a list's items one column at a time would read all the values once for each metric.
+    for start in range(0, rows.height if layouts else 0, _ROWS_A_STEP):
+        step = rows["metrics", "values"].slice(start, _ROWS_A_STEP)
+        for layout in layouts:
+            own = (step["metrics"] == layout).fill_null(False)
+            values = step["values"].filter(own).to_arrow().flatten().to_numpy(zero_copy_only=False)
+            places = [names.index(name) for name in layout.split(",")]
+            targets = slice(0, step.height) if own.all() else own.arg_true().to_numpy()
+            for place, column in zip(places, values.reshape(-1, len(places)).T, strict=True):
+                columns[place, start:][targets] = column
+    taken = {*rows.columns, "duration_ns", "wait_ns", *_task_cells(rows.clear()), "Host", "Device_id"}
+    return [
+        pl.Series(f"pmu_{name}" if name in taken else name, column, nan_to_null=True)
+        for name, column in zip(names, columns, strict=True)
+    ]
 
-    def column(where: dict[str, int]) -> pl.Expr:
-        if len(layouts) == 1:
-            return pl.col("values").list.get(where[layouts[0]]).fill_nan(None)
-        return pl.col("values").list.get(pl.col("metrics").replace_strict(where, default=None)).fill_nan(None)
 
-    taken = {*rows.columns, *_task_cells(), "Host", "Device_id"}
-    return rows.select(
-        **{f"pmu_{n}" if n in taken else n: column(where) for n, where in places.items()}
-    ).get_columns()
+def _task_cells(rows: pl.DataFrame) -> dict[str, pl.Expr]:
+    def text(column: str) -> pl.Expr:
+        return repeated_text(rows[column])
 
-
-def _task_cells() -> dict[str, pl.Expr]:
     def tensors(column: str) -> pl.Expr:
         if not column.endswith("shapes"):
             return text(column)

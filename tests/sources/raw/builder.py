@@ -29,7 +29,7 @@ class Capture:
 
     def __init__(self, folder, devices=(0,)):
         self.folder, self.devices = folder, devices
-        self.slices = defaultdict(bytes)
+        self.slices = defaultdict(bytearray)
         self.hashes = {}
         self.info = {"platform_version": "5", "drvVersion": 467_992, "hostname": "n1"}
         self.sample = {"prof_level": "level1", "ai_core_metrics": "PipeUtilizationExct"}

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from fleetprof.cli.report import report as command
+from tests.sources.raw.builder import Capture
 from tests.sources.samples import NO_ID, read
 
 OUTPUTS = ("mindstudio_profiler_output", "msprof_*.db")
@@ -101,3 +102,26 @@ def test_a_torch_capture_that_was_never_analysed(captures, tmp_path):
     (outer / "profiler_info_3.json").write_text('{"rank_id": 3}')
     result = read(tmp_path)
     assert (result.tasks.height, result.only.session.rank, result.problems) == (510, 3, [])
+
+
+def test_chips_with_other_metrics_share_one_op_summary(captures, tmp_path):
+    """With more rows than the view takes in one step."""
+    folders = [next((captures / name).glob("PROF_*")) for name in ("raw-310b-lpnorm", "raw-910b-bad-pmu")]
+    for folder in folders:
+        copy_without(folder, tmp_path, "sqlite")
+    long = Capture(tmp_path / "PROF_long")
+    long.launch("replayed", 1)
+    for replay in range(8300):
+        long.run(1, 10 * replay, 10 * replay + 5)
+        if replay % 1000 == 200:
+            long.pmu(1, 10 * replay + 5, replay)
+    long.write()
+    rows = report(tmp_path, "op-summary")
+    cycles = [(row["total_cycles"], row["aic_total_cycles"], row["aiv_total_cycles"]) for row in rows]
+    assert len(rows) == 8302
+    assert {each for each in cycles if each != ("N/A",) * 3} == {
+        ("487066", "N/A", "N/A"),
+        ("N/A", "0", "7613128287051"),
+        *(("N/A", str(replay), "0") for replay in range(200, 8300, 1000)),
+    }
+    assert [row["aic_total_cycles"] for row in rows if row["Op Name"] == "replayed"][8200] == "8200"

@@ -61,6 +61,8 @@ GAPS = {
     "the group `Custom`": with_sample(aiv_metrics="Custom"),
     "communication ops are not decoded": with_slice("aging.compact.hccl_op_info"),
     "variable.capture_op_info are not decoded": with_slice("unaging.variable.capture_op_info"),
+    "launched on device 3": lambda capture: (capture.launch("mm", 1, device=3), capture.write()),
+    "does not describe most": lambda capture: remove(capture.write(), "host/data/*basic_info*"),
     "was never closed": lambda capture: remove(capture.write(), f"{LOG}0.done"),
     "was closed with 512": lambda capture: os.truncate(capture.write() / f"{LOG}0", 384),
     "ends in the middle of a record": lambda capture: remove(cut_in_two(capture.write(), 300), f"{LOG}1*"),
@@ -150,10 +152,17 @@ def mutated(content, rng):
     return bytes(content[: rng.choice((0, rng.randrange(len(content)), *[len(content)] * 4))])
 
 
-def test_random_damage_gives_a_result_or_a_cause(captures, tmp_path):
+def test_random_damage_gives_a_result_or_a_cause(captures, whole):
+    """The capture that msprof was tried on, with every other kind of record added."""
+    whole.host("additional.capture_op_info", 256, 1, bytes(60) + b"\1\0\0\0" + tensor())
+    whole.host("compact.capture_stream_info", 64, 1, b"\0\0\2")
+    whole.host("compact.expand_stream_spec", 64, 1, b"\0")
+    whole.slices["device_0/data/lpmFreqConv.data.0"] = b"\1" * 888
     (edge,) = (captures / "synthetic-910b-edge").glob("PROF_*")
     ignored = shutil.ignore_patterns("mindstudio*")
-    folder = shutil.copytree(edge, tmp_path / "PROF_1", ignore=ignored, copy_function=shutil.copyfile)
+    folder = shutil.copytree(
+        edge, whole.write(), ignore=ignored, copy_function=shutil.copyfile, dirs_exist_ok=True
+    )
     files = [path for path in sorted(folder.glob("*/**/*.*")) if path.suffix != ".done"]
     rng = random.Random(1)
     for _ in range(int(os.environ.get("FLEETPROF_FUZZ_ROUNDS", 60))):

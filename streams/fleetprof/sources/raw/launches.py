@@ -95,6 +95,8 @@ def read_launches(
     ops = _with_loose_kernels(rows, node_ops.ops, read_captured_ops(slices, captured_tensors), remarks)
 
     kernels = rows["core"] != _NOT_COMPUTE
+    for device in np.setdiff1d(np.flatnonzero(np.bincount(rows["device"][kernels])), devices):
+        remarks.gaps.add(f"kernels were launched on device {device}, which has no slices")
     described = kernels & (setup.level0 | (rows["op"] != NOWHERE) | (rows["node"] == NOWHERE))
     distinct, numbers = distinct_rows(_task_infos(rows.where(described), ops, collectives, setup).to_frame())
     description = np.where(kernels, UNDESCRIBED, NO_KERNEL).astype("i4")

@@ -24,7 +24,7 @@ from fleetprof.sources.identity import to_recordings
 from fleetprof.sources.metadata import facts_around
 from fleetprof.sources.raw.device_setup import DeviceSetup, read_setup
 from fleetprof.sources.raw.device_tasks import KERNEL_TYPES, TYPE_NAMES, read_flips, read_tasks
-from fleetprof.sources.raw.launches import NO_COMMUNICATION, NO_KERNEL, Launches, read_launches
+from fleetprof.sources.raw.launches import NO_COMMUNICATION, NO_KERNEL, UNDESCRIBED, Launches, read_launches
 from fleetprof.sources.raw.layouts import PMU_LOG, STREAM_MODE, TASK_LOG, TASK_TRACK
 from fleetprof.sources.raw.lookups import NOWHERE, at, key_parts
 from fleetprof.sources.raw.matching import described, with_batches
@@ -73,7 +73,7 @@ def read_raw(files: Sequence[Path], context: Context) -> list[Recording]:
     del launches
 
     if all(executions.rows.is_empty() for executions in found.values()):
-        raise remarks.refusal("the raw slices hold no whole task")
+        raise remarks.refusal("the raw slices hold no whole execution of a kernel")
     remarks.report(capture, context)
     facts, recordings = facts_around(capture / "host", context), []
     for device, executions in found.items():
@@ -122,6 +122,8 @@ def _executions(number: int, device: _Device, launches: Launches, remarks: Remar
     flips = device.flips, launches.flips.get(number, device.flips.take(slice(0)))
     tasks = device.tasks.adding(task=np.arange(len(device.tasks)))
     tasks = described(tasks, launches.by_device[number], flips, setup, remarks)
+    if np.count_nonzero(tasks["description"] == UNDESCRIBED) > np.count_nonzero(tasks["description"] >= 0):
+        remarks.gaps.add(f"the host does not describe most of the kernels that ran on device {number}")
     if descriptions.is_empty():
         tasks, descriptions = _by_device_type(tasks, remarks)
     tasks = tasks.adding(start=setup.clock.to_ns(tasks["start"]), end=setup.clock.to_ns(tasks["end"]))
@@ -156,9 +158,7 @@ def _executions(number: int, device: _Device, launches: Launches, remarks: Remar
 
 def _by_device_type(tasks: Columns, remarks: Remarks) -> tuple[Columns, pl.DataFrame]:
     """With no task info at all, msprof lists every task under the device's name for its type."""
-    if (tasks["description"] != NO_KERNEL).any():
-        remarks.gaps.add("the host describes none of the kernels that ran")
-    elif not np.isin(tasks["type"], KERNEL_TYPES).any():
+    if not np.isin(tasks["type"], KERNEL_TYPES).any():
         remarks.count("no kernel ran; these other tasks are listed", len(tasks))
     types, numbers = np.unique(tasks["type"], return_inverse=True)
     names = pl.Series("task_type", [TYPE_NAMES.get(kind, NA) for kind in types.tolist()], pl.String)

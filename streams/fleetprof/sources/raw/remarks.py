@@ -7,6 +7,7 @@ from typing import SupportsInt
 
 from fleetprof.errors import BadInputError
 from fleetprof.sources.context import MAX_PROBLEMS_A_FILE, Context
+from fleetprof.sources.folders import EXPORT_IT
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Remarks:
     def report(self, capture: Path, context: Context) -> None:
         self.defer_to_export(context)
         if self.gaps:
-            context.reject(capture, f"the result is incomplete: {_listed(self.gaps)}")
+            context.reject(capture, f"the result is incomplete: {_listed(self.gaps)}; {EXPORT_IT}")
         if self.unconfirmed:
             context.note(capture, self._caveat)
         for what, amount in sorted((+self.losses).items()):

@@ -15,6 +15,8 @@ NO_RATIO = 255
 
 _MAINTENANCE, _FLIP = 6, 98
 _LENGTH_WITH_BLOCKS = 40
+# In the top four bits of the device.
+_DPU = 1
 
 
 def read_tracks(slices: Slices) -> tuple[Columns, dict[int, Columns]]:
@@ -29,7 +31,9 @@ def read_tracks(slices: Slices) -> tuple[Columns, dict[int, Columns]]:
     is_flip = records["runtime_type"] == _FLIP
     markers = in_order(records.adding(time=records["stamp"]).where(is_flip), "device")
     del records.arrays["flip"]
-    tracks = records.where(~is_flip & (records["runtime_type"] != _MAINTENANCE))
+    tracks = records.where(
+        ~is_flip & (records["runtime_type"] != _MAINTENANCE) & (records["device"] >> 12 != _DPU)
+    )
     return tracks, dict(markers.by_run("device"))
 
 
