@@ -218,7 +218,7 @@ def test_memory_events_and_samples_even_without_kernels(read_text):
         (BASE + 1500, "malloc", 4096, 512),
         (BASE + 2000, "free", 2**64 - 16, 100),
     ]
-    assert records.rows("memory_sample").drop("order").rows() == [(BASE + 1500, "PyTorch", 900, 2048)]
+    assert records.rows("memory_sample").drop("order").rows() == [(BASE + 1500, "PyTorch", 900, 2048, None)]
     assert "line 5: `Bytes`" in result.rejections[0]
 
 

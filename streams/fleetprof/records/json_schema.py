@@ -19,7 +19,7 @@ from fleetprof.records.kinds import (
     TOPICS,
     Field,
 )
-from fleetprof.records.results import ROW_SCHEMAS
+from fleetprof.records.results import DETAIL_KINDS, ROW_SCHEMAS
 from fleetprof.records.rules import JSON_TYPES
 
 Schema = dict[str, Any]
@@ -67,7 +67,10 @@ def _result() -> Schema:
         return {"type": "object", "required": list(properties), "properties": properties}
 
     description = "One line of a message on the results topic. A line that is sent again keeps its `id`."
-    return {"description": description, "oneOf": [row(kind) for kind in ROW_SCHEMAS if kind != "task"]}
+    return {
+        "description": description,
+        "oneOf": [row(kind) for kind in ROW_SCHEMAS if kind not in DETAIL_KINDS],
+    }
 
 
 def _frame_header() -> Schema:

@@ -187,6 +187,8 @@ MEMORY_EVENT = Kind(
         _text(
             "purpose", "What the block is for, such as INPUT, TILING, SECTION or HCCL_MC2_CONTEXT.", "DEFAULT"
         ),
+        _text("owner", "The op or module that asked for the block.", limit=MAX_LABEL_BYTES),
+        Field("midway", pa.bool_(), "True says that earlier blocks may never have been reported.", False),
     ),
 )
 
@@ -199,6 +201,7 @@ MEMORY_SAMPLE = Kind(
         _text("component", "Such as PTA, GE or APP. Components may overlap.", REQUIRED),
         _amount("allocated_bytes", "Bytes in use.", None),
         _amount("reserved_bytes", "Bytes taken from the device.", None),
+        _amount("capacity_bytes", "Bytes that the device has.", None),
     ),
 )
 

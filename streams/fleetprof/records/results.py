@@ -4,6 +4,13 @@ from typing import Any
 
 import polars as pl
 
+from fleetprof.records.memory_rows import (
+    BUFFER_COLUMNS,
+    HOLDER_COLUMNS,
+    LEDGER_COLUMNS,
+    RANGE_COLUMNS,
+    USAGE_COLUMNS,
+)
 from fleetprof.records.pmu_rows import PMU_COLUMNS
 
 WINDOW_NS = 60 * 10**9
@@ -34,6 +41,13 @@ ROW_SCHEMAS = {
     "op": pl.Schema({**ORIGIN, **_WINDOW, **SIGNATURE, **DURATIONS}),
     "communication": pl.Schema({**ORIGIN, **_WINDOW, **SIGNATURE, **DURATIONS}),
     "pmu": pl.Schema({**ORIGIN, **_WINDOW, **SIGNATURE, **PMU_COLUMNS}),
+    "memory": pl.Schema({**ORIGIN, **_WINDOW, **USAGE_COLUMNS}),
+    # A row for every value, kept only where task rows are.
+    "memory_point": pl.Schema({**ORIGIN, **_WINDOW, **USAGE_COLUMNS}),
+    "ledger": pl.Schema({**ORIGIN, **_WINDOW, **LEDGER_COLUMNS}),
+    "memory_holder": pl.Schema({**ORIGIN, **_WINDOW, **HOLDER_COLUMNS}),
+    "memory_ranges": pl.Schema({**ORIGIN, **_WINDOW, **RANGE_COLUMNS}),
+    "record_buffer": pl.Schema({**ORIGIN, **_WINDOW, **BUFFER_COLUMNS}),
     "busy": pl.Schema({**ORIGIN, **_WINDOW, **_SPAN, "busy_ns": pl.Int64, "incomplete": pl.Boolean}),
     "tally": pl.Schema(
         {**ORIGIN, **_WINDOW, **dict.fromkeys(("record", "outcome", "reason"), pl.String), "count": pl.Int64}
@@ -61,6 +75,9 @@ ROW_SCHEMAS = {
         }
     ),
 }
+
+# Kinds with a row for every record, which the results topic leaves out.
+DETAIL_KINDS = ("task", "memory_point")
 
 # Rows by kind. A kind with no rows is absent.
 Results = dict[str, pl.DataFrame]

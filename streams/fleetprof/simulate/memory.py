@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from fleetprof.records.columns import Records
-from fleetprof.records.kinds import MEMORY_EVENT, MEMORY_SAMPLE
+from fleetprof.records.kinds import MEMORY_EVENT, MEMORY_SAMPLE, NA
 from fleetprof.simulate.launches import table
 from fleetprof.simulate.program import Program
 from fleetprof.simulate.timeline import Spans
 
 _FIRST_ADDRESS = 0x12C0_0000_0000
 _WEIGHT_BYTES = 28 * 2**30
+_CAPACITY_BYTES = 64 * 2**30
 _SAMPLES_A_SECOND = 10
 _OPS = pa.array(["malloc", "free"], pa.large_string())
 
@@ -68,6 +69,9 @@ class Memory:
             address=address,
             size=size,
             origin=_repeated("RT", len(rows)),
+            purpose=_repeated("DEFAULT", len(rows)),
+            owner=_repeated(NA, len(rows)),
+            midway=np.zeros(len(rows), bool),
             order=rows.astype("u4"),
         )
         rows = np.flatnonzero(tasks.numbers % self._tasks_a_sample == 0)
@@ -77,6 +81,7 @@ class Memory:
             component=_repeated("PTA", len(rows)),
             allocated_bytes=self._allocated_after[tasks.places[rows]],
             reserved_bytes=np.full(len(rows), self._reserved_bytes),
+            capacity_bytes=np.full(len(rows), _CAPACITY_BYTES),
             order=rows.astype("u4"),
         )
 

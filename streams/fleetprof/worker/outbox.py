@@ -11,7 +11,7 @@ import polars as pl
 
 from fleetprof.broker.sender import Message
 from fleetprof.broker.topics import RESULTS
-from fleetprof.records.results import Results
+from fleetprof.records.results import DETAIL_KINDS, Results
 
 _SCHEMA = pl.Schema({"topic": pl.String, "key": pl.Binary, "value": pl.Binary, "headers": pl.Binary})
 # A row can add a few hundred kilobytes to this.
@@ -39,7 +39,7 @@ def _result_messages(results: Results) -> Iterator[pl.DataFrame]:
             ).struct.json_encode(),
         )
         for kind, rows in results.items()
-        if kind != "task"
+        if kind not in DETAIL_KINDS
     ]
     if lines:
         part = pl.col("line").str.len_bytes().cast(pl.Int64).cum_sum().over("key") // _BYTES_A_MESSAGE
