@@ -1,0 +1,1 @@
+"""Regressions, stragglers, leaks, fallbacks and silent ranks, and the comparison behind `diff`."""
