@@ -62,10 +62,15 @@ class Usage:
     samples_mb: list[float]
 
 
+def start_worker(cluster, *options):
+    return cluster.start(
+        *ONE_CORE, *FLEETPROF, "worker", *cluster.options, "--store", cluster.store, "--listen", 0, *options
+    )
+
+
 def run_worker(cluster):
     """Runs a worker with its default settings over all that is in Kafka. Start-up is not counted."""
-    command = [*ONE_CORE, *FLEETPROF, "worker", *cluster.options, "--store", cluster.store, "--listen", 0]
-    worker = cluster.start(*command)
+    worker = start_worker(cluster)
     pid, ends, samples = worker.popen.pid, cluster.end_offsets(), []
     worker.wait_for_log("claimed partitions")
     before = cpu_seconds(pid)

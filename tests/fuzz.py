@@ -24,6 +24,7 @@ from fleetprof.worker.committer import Committer
 from fleetprof.worker.lane import Lane, LaneOptions
 from fleetprof.worker.messages import Received
 from fleetprof.worker.partition import Fetch, Partition
+from fleetprof.worker.quarantine import Quarantine
 from tests.making import EVERY_KIND, Sender, as_lines
 
 ODD_VALUES = [
@@ -135,7 +136,7 @@ def survive(seed):
         for offset, value in enumerate(messages(random.Random(seed)))
     ]
     store, metrics, options = MemoryStore(), Metrics(), LaneOptions(task_rows=True)
-    partition = Partition(Lane("fuzz", options), Layout(1, dict.fromkeys(TOPICS, "")))
+    partition = Partition(Lane("fuzz", options), Layout(1, dict.fromkeys(TOPICS, "")), Quarantine())
     partition.receive(Fetch("tasks", 0, 0, len(received), received))
     partition.process(store)
     committer = Committer(store, metrics)

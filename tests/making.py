@@ -39,7 +39,7 @@ def pmu(task, end, cycles=1.0, **more):
         "stream": 1,
         "task": task,
         "end_ns": T0 + end,
-        "metrics": "cycles",
+        "metrics": "total_cycles",
         "values": [cycles],
         **more,
     }

@@ -13,11 +13,13 @@ from contextlib import closing
 from pathlib import Path
 
 import polars as pl
+from click.testing import CliRunner
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleetprof.broker.settings import KafkaSettings
 from fleetprof.broker.topics import ensure_topics
+from fleetprof.cli.main import main
 from fleetprof.collector.publisher import Publisher
 from fleetprof.collector.spool import Spool
 from fleetprof.errors import FleetprofError
@@ -44,6 +46,18 @@ def run_cli(*args, status=0, env=None, timeout=120):
     assert status is None or done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def invoke(*args, status=0, env=None):
+    """As `run_cli`, but in this process, which is far quicker."""
+    cleared = dict.fromkeys(os.environ.keys() - environment().keys())
+    done = CliRunner().invoke(main, list(map(str, args)), env=cleared | (env or {}), catch_exceptions=False)
+    assert status is None or done.exit_code == status, done.stderr
+    return done
+
+
+def report(*args, **checks):
+    return invoke("report", *args, **checks)
 
 
 def wait_until(condition, what, seconds=90):
@@ -151,7 +165,7 @@ class Cluster:
         return run_cli(command, *self.options, *args, env=self.env, **checks)
 
     def report(self, *args):
-        return run_cli("report", "--store", self.store, *args, env=self.env)
+        return report("--store", self.store, *args, env=self.env)
 
     def publisher(self, **spooling):
         return closing(Publisher(self.kafka, Spool(self.folder / "spool", **spooling)))

@@ -8,7 +8,7 @@ import pytest
 
 from fleetprof.store.store import Store
 from tests.msprof_answers import assert_same_op_statistic, read_csv
-from tests.processes import Cluster, run_cli, samples, wait_until
+from tests.processes import Cluster, invoke, run_cli, samples, wait_until
 
 
 class WithoutBroker:
@@ -48,7 +48,7 @@ def runner(request, tmp_path_factory):
 
 
 def report(runner, workload, view="op-statistic", form="csv"):
-    return run_cli(
+    return invoke(
         "report", "--store", runner.store, "--workload", workload, "--view", view, "--format", form
     ).stdout
 
@@ -81,7 +81,7 @@ def test_a_real_capture_gives_msprofs_numbers_and_the_same_views_as_its_files(ru
     for view in ("op-summary", "communication-statistic", "signatures"):
         assert (
             report(runner, "qwen3", view)
-            == run_cli("report", capture, "--view", view, "--format", "csv").stdout
+            == invoke("report", capture, "--view", view, "--format", "csv").stdout
         )
     (session,) = json.loads(report(runner, "qwen3", "sessions", "json"))
     assert (session["state"], session["rank"], session["lost"], session["unmatched"]) == ("ended", 0, 0, 0)

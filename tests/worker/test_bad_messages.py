@@ -1,6 +1,7 @@
 """A bad Kafka message goes to the rejected topic and never stops a worker."""
 
 import json
+import sys
 
 from fleetprof.records.frame import encode_frame
 from fleetprof.records.session import Source
@@ -73,3 +74,29 @@ def test_rejected_messages_are_listed_and_replayed_once(cluster):
     ]
     assert "Replayed 1 rejected message." in cluster.run("rejected", "--replay").stderr
     assert cluster.rows("op")["count"].sum() == 1
+
+
+BUGGY_WORKER = """
+from fleetprof.cli.main import main
+from fleetprof.engine.engine import Engine
+
+process = Engine.process
+
+def fail_halfway(self, frames, stored):
+    refused = process(self, frames, stored)
+    assert all(frame.source.session != "poison" for frame in frames)
+    return refused
+
+Engine.process = fail_halfway
+main()
+"""
+
+
+def test_a_message_that_trips_a_bug_is_singled_out_and_the_rest_count_once(cluster):
+    good, poison = as_lines([info(1), task(1)]), as_lines([task(1)], Source("node-1", 0, "poison"))
+    cluster.produce([good] * 13 + [poison] + [good] * 7)
+    worker = cluster.start_worker(program=(sys.executable, "-c", BUGGY_WORKER))
+    cluster.wait_until_stored()
+    assert worker.stop() == 0
+    assert (cluster.rows("op")["count"].sum(), cluster.counted("rejected")) == (20, 1)
+    assert {record.value for record in cluster.read_topic("rejected")} == {poison}

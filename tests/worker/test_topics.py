@@ -158,3 +158,14 @@ def test_sigterm_commits_what_has_been_read(cluster):
     ]
     with cluster.admin() as admin:
         assert sum(cluster.acknowledged(admin).values()) == 1
+
+
+def test_a_worker_that_starts_before_its_store_is_usable_waits_for_it(cluster):
+    obstacle = cluster.folder / "volume"
+    obstacle.touch()
+    cluster.store = str(obstacle / "store")
+    worker = cluster.start_worker()
+    wait_until(lambda: "store" in worker.get("/readyz")[1], "the cause")
+    obstacle.unlink()
+    worker.wait_until_ready()
+    assert worker.stop() == 0

@@ -1,3 +1,6 @@
+import os
+import signal
+
 import click
 
 from fleetprof.broker.settings import KafkaSettings
@@ -58,6 +61,8 @@ def worker(
     \b
       fleetprof worker --brokers kafka:9092 --store s3://profiles/fleet
     """
+    # Until the worker takes over the signal, there is nothing to drain.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from fleetprof.worker.app import run_worker
     from fleetprof.worker.lane import LaneOptions
     from fleetprof.worker.worker import WorkerOptions

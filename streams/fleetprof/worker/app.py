@@ -17,6 +17,7 @@ from fleetprof.errors import FleetprofError
 from fleetprof.records.kinds import TOPICS
 from fleetprof.server.http import serving
 from fleetprof.server.metrics import Metrics
+from fleetprof.store.files import StoreUnavailableError
 from fleetprof.store.maintenance import maintained
 from fleetprof.worker.consumer import Consumer, Link, Transport
 from fleetprof.worker.worker import Worker, WorkerOptions
@@ -44,38 +45,42 @@ class _App(faust.App):
 
 
 class _Runner:
-    def __init__(self, options: WorkerOptions, worker: Worker) -> None:
+    _worker: Worker
+
+    def __init__(self, options: WorkerOptions) -> None:
         self._options = options
-        self._worker = worker
         self._stopping = False
-        self._joined = False
+        # Why the worker is not in its consumer group yet.
+        self._not_joined: str | None = "starting"
         self._turned_at = time.monotonic()
 
     def health(self) -> str | None:
         return "the worker is stuck" if time.monotonic() - self._turned_at > _STUCK_SECONDS else None
 
     def readiness(self) -> str | None:
-        if self._stopping:
-            return "stopping"
-        return self._worker.trouble or (None if self._joined else "joining the consumer group")
+        return "stopping" if self._stopping else self._not_joined or self._worker.trouble
 
     def stop(self, *_: object) -> None:
         self._stopping = True
 
-    def wait_for_kafka(self) -> None:
+    def connect(self, metrics: Metrics) -> Worker | None:
+        """Waits for the store and for Kafka. None if it is told to stop first."""
+        worker = None
         while not self._stopping:
             self._turned_at = time.monotonic()
             try:
-                self._worker.connect()
-                return
-            except BrokerUnavailableError as error:
-                log.error("%s", error)
-                self._worker.trouble = str(error)
+                worker = worker or Worker(self._options, metrics)
+                worker.connect()
+            except (BrokerUnavailableError, StoreUnavailableError) as error:
+                log.error("waiting to start: %s", error)
+                self._not_joined = str(error)
                 time.sleep(1)
+            else:
+                self._worker, self._not_joined = worker, "joining the consumer group"
+                return worker
+        return None
 
     async def run(self, scratch: str) -> None:
-        if self._stopping:
-            return
         link = Link(self._options, self._worker)
         app = self._make_app(link, scratch)
         starting = asyncio.ensure_future(app.start())
@@ -143,7 +148,7 @@ class _Runner:
         async def on_assigned(_: Any, /, *given: Any, **__: Any) -> None:
             async with link.lock:
                 worker.assign({tp.partition for tp in given[0]})
-            self._joined = True
+            self._not_joined = None
             link.has_work.set()
 
         app.on_partitions_revoked.connect(on_revoked)
@@ -158,16 +163,15 @@ class _Untouched(faust.Schema):  # type: ignore[type-arg]
 
 def run_worker(options: WorkerOptions, host: str, ports: range) -> None:
     """Returns after SIGTERM or SIGINT, once what was received is committed."""
-    metrics = Metrics()
-    with closing(Worker(options, metrics)) as worker:
-        runner = _Runner(options, worker)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, runner.stop)
-        with (
-            serving(host, ports, metrics, runner.health, runner.readiness) as address,
-            maintained(options.store, worker.owns),
-            tempfile.TemporaryDirectory(prefix="fleetprof-") as scratch,
-        ):
-            log.info("metrics are at %s/metrics", address)
-            runner.wait_for_kafka()
-            asyncio.run(runner.run(scratch))
+    metrics, runner = Metrics(), _Runner(options)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, runner.stop)
+    with serving(host, ports, metrics, runner.health, runner.readiness) as address:
+        log.info("metrics are at %s/metrics", address)
+        if worker := runner.connect(metrics):
+            with (
+                closing(worker),
+                maintained(options.store, worker.owns),
+                tempfile.TemporaryDirectory(prefix="fleetprof-") as scratch,
+            ):
+                asyncio.run(runner.run(scratch))

@@ -52,7 +52,7 @@ class Poll:
 class ConsumerThread(driver.AIOKafkaConsumerThread):
     """Faust runs aiokafka on a thread of its own, which keeps heartbeats going while the engine works."""
 
-    logger = driver.logger
+    logger = logging.getLogger("faust")
 
     @property
     def _link(self) -> Link:
@@ -76,6 +76,17 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             request_timeout_ms=max(session_ms, 10_000) + 5_000,
             metadata_max_age_ms=30_000,
         )
+
+    async def on_start(self) -> None:
+        """Faust gives up if Kafka goes away just as the worker starts."""
+        while not self.should_stop:
+            try:
+                await super().on_start()
+                return
+            except KafkaError as error:
+                log.warning("cannot join the group yet: %r", error)
+                await self._ensure_consumer().stop()
+                await asyncio.sleep(1)
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust's warnings about idle partitions assume its own offsets."""
@@ -150,7 +161,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
 
 class Consumer(driver.Consumer):
-    logger = driver.logger
+    logger = logging.getLogger("faust")
     _thread: ConsumerThread
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

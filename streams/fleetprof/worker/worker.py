@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -18,7 +19,8 @@ from fleetprof.store.table import RETENTION_DAYS
 from fleetprof.worker import outbox
 from fleetprof.worker.committer import Committer
 from fleetprof.worker.lane import Lane, LaneOptions
-from fleetprof.worker.partition import Fetch, Partition
+from fleetprof.worker.partition import Fetch, Partition, PassFailedError
+from fleetprof.worker.quarantine import Quarantine
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ class Worker:
         self._layout: Layout | None = None
         self._sender: Sender | None = None
         self._partitions: dict[int, Partition] = {}
+        self._quarantines: defaultdict[int, Quarantine] = defaultdict(Quarantine)
         self._assigned: set[int] = set()
         self._unverified: set[int] = set()
         self._unpublished: list[Lane] = []
@@ -86,6 +89,7 @@ class Worker:
             for number in list(self._partitions):
                 self._drop(number)
             self._unverified = set(self._assigned)
+            self._quarantines.clear()
         setting = f"partitions.{kafka.topic_prefix}"
         known = self._store.table.setting(setting)
         if known not in (None, layout.partitions) and (
@@ -104,6 +108,7 @@ class Worker:
 
     def assign(self, numbers: Collection[int]) -> None:
         self._assigned = set(numbers)
+        log.info("assigned partitions %s", sorted(numbers))
         for number in self._partitions.keys() - self._assigned:
             self._drop(number)
         # A partition that we keep may have had another owner in between.
@@ -185,6 +190,9 @@ class Worker:
             if leaving or overdue or uncommitted >= _UNCOMMITTED_BYTES:
                 self._begin_commit()
                 self._finish_commit()
+        except PassFailedError as failure:
+            self._unverified.add(_number_of(failure.partition.lane))
+            self._drop(_number_of(failure.partition.lane))
         except (StoreUnavailableError, BrokerUnavailableError) as error:
             log.error("holding back: %s", error)
             self.trouble, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
@@ -207,7 +215,7 @@ class Worker:
         if names:
             for name, checkpoint in self._store.claim(names).items():
                 lane = Lane(name, self._options.lane, checkpoint)
-                self._partitions[names[name]] = Partition(lane, self._layout)
+                self._partitions[names[name]] = Partition(lane, self._layout, self._quarantines[names[name]])
                 self._metrics.lanes = self._metrics.lanes | {name: lane.series}
                 self._owe(lane)
             log.info("claimed partitions %s in %.2f s", sorted(names.values()), time.monotonic() - started)
@@ -252,7 +260,7 @@ class Worker:
         self._publish()
 
     def _owe(self, lane: Lane) -> None:
-        number = int(lane.name.rpartition("/")[2])
+        number = _number_of(lane)
         self.unacknowledged |= {(topic, number): offset for topic, offset in lane.position["offsets"].items()}
         if lane.outbox.height:
             self._unpublished.append(lane)
@@ -278,3 +286,7 @@ class Worker:
         if self._sender:
             self._sender.close()
             self._sender = None
+
+
+def _number_of(lane: Lane) -> int:
+    return int(lane.name.rpartition("/")[2])
