@@ -1,0 +1,1 @@
+"""What hardware counters mean: formulas, sums that merge, profiles, bottlenecks and pass planning."""
