@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import faust
 from faust.app.base import BootStrategy
+from faust.exceptions import ConsumerNotStarted
 
 from fleetprof.broker.topics import BrokerUnavailableError
 from fleetprof.errors import FleetprofError
@@ -98,6 +99,9 @@ class _Runner:
             await self._step(app, link, self._worker.leave)
         finally:
             self._stopping = True
+            # Faust would stop its queues first, which breaks off a rebalance that is under way.
+            with suppress(TimeoutError, ConsumerNotStarted):
+                await asyncio.wait_for(cast(Consumer, app.consumer).leave_group(), _STOP_SECONDS)
             starting.cancel()
             with suppress(TimeoutError):
                 await asyncio.wait_for(app.stop(), _STOP_SECONDS)
@@ -143,7 +147,9 @@ class _Runner:
         async def on_revoked(*_: Any, **__: Any) -> None:
             # Saves the next owner from doing the work again. A failure here ends the main loop too.
             with suppress(FleetprofError):
-                await self._step(app, link, worker.leave)
+                async with link.lock:
+                    if not self._stopping:
+                        await asyncio.to_thread(worker.leave)
 
         async def on_assigned(_: Any, /, *given: Any, **__: Any) -> None:
             async with link.lock:

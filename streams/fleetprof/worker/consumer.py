@@ -14,7 +14,7 @@ from typing import Any
 
 import aiokafka
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
-from aiokafka.errors import KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
+from aiokafka.errors import ConsumerStoppedError, KafkaError, NoOffsetForPartitionError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
@@ -99,8 +99,9 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             return await asyncio.wait_for(self._poll(consumer, wanted), _KAFKA_CALL_SECONDS)
         except (TimeoutError, NoOffsetForPartitionError):
             return Poll()
-        except KafkaError as error:
-            log.warning("cannot fetch: %r", error)
+        except (KafkaError, ConsumerStoppedError) as error:
+            if not consumer._closed:
+                log.warning("cannot fetch: %r", error)
             await asyncio.sleep(_POLL_MS / 1000)
             return Poll()
 
@@ -197,6 +198,9 @@ class Consumer(driver.Consumer):
 
     async def acknowledge(self, offsets: dict[Place, int]) -> bool:
         return bool(await self._thread.call_thread(self._thread.acknowledge, offsets))
+
+    async def leave_group(self) -> None:
+        await self._thread.call_thread(self._thread._ensure_consumer().stop)
 
 
 class Transport(driver.Transport):
