@@ -102,12 +102,14 @@ def test_a_start_that_fails_says_why_and_does_not_raise(monkeypatch, dead_addres
 
 def test_the_docs_example_with_a_job_that_forks(fleet):
     job = f"""
-import os, sys
+import os, sys, time
 from tests.collector.mspti_stand_in import KernelData, Library
 library = sys.modules["mspti"] = Library()
 
 def train():
     library.buffer += [KernelData({T0}, {T0 + 10}, "RmsNorm")] * 3
+    while not monitor._feed._courier._publisher._sender:
+        time.sleep(0.01)
     if not (child := os.fork()):
         library.flush()
         assert not monitor.stop() and "forked" in fleetprof.mspti.start().problem

@@ -265,3 +265,13 @@ def test_the_command_outlasts_a_store_s_absence_and_ends_on_sigterm(folder, stor
     ]
     assert run_cli("collect", folder, "--store", store).stderr.count("counts once") == 2
     assert count(store) == 6
+
+
+def test_a_run_counts_once_through_kafka_with_and_without_watch(folder, watching, fleet):
+    """Only the watcher gives it a host, so the two copies may meet different partitions."""
+    msprof_capture(folder, first=50)
+    with fleet.publisher() as publisher:
+        watching(destination=ToKafka(fleet.kafka, publisher)).look()
+    fleet.run("collect", folder)
+    fleet.wait_until_stored()
+    assert totals(fleet.store, "unassigned")["MatMul"][0] == 3

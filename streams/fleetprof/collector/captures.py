@@ -135,7 +135,8 @@ class Captures:
         sent = entry.sent if entry else {}
         for recording in taken.recordings:
             reading, size = sent.get(_key(recording), (None, 0))
-            if reading and _family(reading) == _family(recording.reading) and size != len(recording):
+            differs = (reading, size) != (recording.reading, len(recording))
+            if reading and _family(reading) == _family(recording.reading) and differs:
                 taken.reject(
                     f"{recording.source} had {plural(size, 'record')} when it was sent and ended, and has "
                     f"{len(recording):,} now. The change is not counted: raise --settle"

@@ -95,7 +95,11 @@ def _in_bulk(text: bytes, bounds: np.ndarray) -> pl.DataFrame | None:
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    rows = pl.DataFrame(table).with_columns(pl.col("kind").str.to_lowercase()).with_row_index("number", 1)
+    rows = (
+        pl.DataFrame(table)
+        .with_columns(pl.col("kind").str.strip_chars().str.to_lowercase())
+        .with_row_index("number", 1)
+    )
     lacking = pl.col("kind").is_in(_EVENTS) & pl.any_horizontal(pl.col(*_NEEDED).is_null())
     is_whole = rows.height == len(every_line) and rows.filter(pl.col("kind").is_null() | lacking).is_empty()
     return rows if is_whole else None
@@ -122,11 +126,9 @@ def _checked_line(line: bytes) -> dict[str, Any]:
     fields = {name.lower(): value for name, value in event.items()} if type(event) is dict else {}
     if type(kind := fields.get("kind")) is not str:
         raise ValueError("an event must be a JSON object with a `kind`")
-    if kind.lower() not in _EVENTS:
-        return {"kind": kind.lower()[:40]}
-    return checked_values(_CHECKS, {name: fields.get(name.lower()) for name in _FIELDS}) | {
-        "kind": kind.lower()
-    }
+    if (kind := kind.strip().lower()) not in _EVENTS:
+        return {"kind": kind[:40]}
+    return checked_values(_CHECKS, {name: fields.get(name.lower()) for name in _FIELDS}) | {"kind": kind}
 
 
 def session_id(rows: pl.DataFrame) -> str:
