@@ -2,8 +2,8 @@
 
     python -m benchmarks.in_process [--brokers HOST:PORT]
 
-The job is a loop of pure Python that never lets go of the GIL by itself, which is the worst case. Its
-slowdown is measured against the same kernels handed to a callback that does nothing, in alternate rounds.
+The job is a loop of pure Python that always wants the GIL, which is the worst case. Its cost is the time
+that it waits for the GIL while the callback and our threads hold it. Linux only.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack
+from pathlib import Path
 
 import fleetprof.mspti
 from ops.kafka.broker import Broker
@@ -23,7 +24,7 @@ _SPINS = range(2000)
 
 
 class Device(Library):
-    """Each flush hands over the kernels of the time since the last one, as fresh as msPTI's are."""
+    """Each flush hands over the kernels of the time since the last one."""
 
     def __init__(self, rate: int) -> None:
         super().__init__()
@@ -50,18 +51,24 @@ class Device(Library):
         return super().flush()
 
 
+def _seconds_runnable() -> float:
+    """For this thread: on a core, or queued for one behind other programs."""
+    queued_ns = int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    return time.thread_time() + queued_ns / 1e9
+
+
 def job(seconds: float) -> float:
-    """The seconds in which it was kept from running: by the GIL, or by other programs."""
-    began, ran = time.monotonic(), time.thread_time()
+    """The seconds in which it waited for the GIL."""
+    began, runnable = time.monotonic(), _seconds_runnable()
     while time.monotonic() - began < seconds:
         for _ in _SPINS:
             pass
-    return time.monotonic() - began - (time.thread_time() - ran)
+    return time.monotonic() - began - (_seconds_runnable() - runnable)
 
 
 def one_round(device: Device, seconds: float, settings: dict) -> tuple[float, float]:
     """Microseconds a kernel: that the job was held up, and of CPU in all other threads."""
-    idle = job(seconds / 2) * 2
+    device.restart()
     with fleetprof.mspti.start(**settings) as monitor:
         job(2)
         device.kernels, others = 0, time.process_time() - time.thread_time()
@@ -69,7 +76,7 @@ def one_round(device: Device, seconds: float, settings: dict) -> tuple[float, fl
         kernels, others = device.kernels, time.process_time() - time.thread_time() - others
     if not monitor.stop():
         sys.exit(f"not every kernel reached Kafka: {monitor.problem or monitor.dropped}")
-    return (held_up - idle) / kernels * 1e6, others / kernels * 1e6
+    return held_up / kernels * 1e6, others / kernels * 1e6
 
 
 def main() -> None:
