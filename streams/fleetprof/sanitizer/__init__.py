@@ -1,0 +1,1 @@
+"""Runs a command under mssanitizer's injection library, and publishes what the library reports."""
