@@ -13,6 +13,7 @@ from fleetprof.collector.spool import Spool
 from fleetprof.records.frame import Frame, encode_frame
 
 _RETRY_SECONDS = 10
+_WARN_SECONDS = 60
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ class Publisher:
         self._settings = settings
         self.spool = spool
         self._sender: Sender | None = None
-        self._retry_at = 0.0
+        self._retry_at = self._warn_at = 0.0
         # Fixed for the life of the process, so that added partitions do not split a running session.
         self._partitions = 0
         self._partition_of: dict[bytes | None, int] = {}
@@ -48,6 +49,9 @@ class Publisher:
                 sender.flush()
             except BrokerUnavailableError as error:
                 self._keep(self._go_offline(error))
+            else:
+                # Another process that shares the spool may have left frames there.
+                self._empty_spool(sender)
         return self._sender is not None
 
     def deliver(self, patience_seconds: float) -> bool:
@@ -72,22 +76,25 @@ class Publisher:
             try:
                 self._partitions = self._partitions or ensure_topics(self._settings).partitions
                 self._sender = Sender(self._settings)
-                self._empty_spool(self._sender)
             except BrokerUnavailableError as error:
                 self._go_offline(error)
             else:
-                if self.outage:
-                    log.info("Kafka is back, and the spool has been sent")
+                self._empty_spool(self._sender)
+            if self._sender and self.outage:
+                log.info("Kafka is back, and the spool has been sent")
                 self.outage = None
         return self._sender
 
     def _empty_spool(self, sender: Sender) -> None:
-        while len(self.spool):
-            waiting = self.spool.oldest(MAX_BYTES_IN_FLIGHT)
-            for message in waiting.values():
-                sender.send(self._placed(message))
-            sender.flush()
-            self.spool.remove(list(waiting))
+        try:
+            while len(self.spool):
+                waiting = self.spool.oldest(MAX_BYTES_IN_FLIGHT)
+                for message in waiting.values():
+                    sender.send(self._placed(message))
+                sender.flush()
+                self.spool.remove(list(waiting))
+        except BrokerUnavailableError as error:
+            self._go_offline(error)
 
     def _go_offline(self, error: BrokerUnavailableError) -> list[Message]:
         if not self.outage:
@@ -99,7 +106,10 @@ class Publisher:
     def _keep(self, messages: list[Message]) -> None:
         if messages and (dropped := self.spool.add(messages)):
             self.dropped_records += dropped
-            log.warning("the spool is full: %d records dropped so far", self.dropped_records)
+            # Inside a user's job nothing else limits the log.
+            if time.monotonic() >= self._warn_at:
+                log.warning("the spool is full: %d records dropped so far", self.dropped_records)
+                self._warn_at = time.monotonic() + _WARN_SECONDS
 
     def _placed(self, message: Message) -> Message:
         """Java's default choice of partition, so that collectors in other languages can agree with it."""
