@@ -2,6 +2,7 @@ import signal
 import socket
 import subprocess
 
+import orjson
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -15,7 +16,7 @@ from fleetprof.sanitizer.job import LIBRARY_IN_TOOLKIT
 from fleetprof.sanitizer.store_courier import StoreCourier
 from fleetprof.store.store import Store
 from tests.making import T0, Sender
-from tests.processes import environment, wait_until
+from tests.processes import environment, run_cli, wait_until
 from tests.sanitizer.rig import loaded_library, sanitize_command, script
 
 JOB = """
@@ -72,6 +73,35 @@ def test_a_job_keeps_its_output_and_status_and_its_sessions_are_stored(stored):
     assert sessions.select("device", "workload", "chip", "state").rows() == [
         (device, "job", "Ascend910B3", "ended") for device in (0, 1)
     ]
+
+
+def test_the_views_show_the_jobs_memory_and_what_its_buffer_dropped(stored):
+    def view(name, *columns):
+        rows = orjson.loads(
+            run_cli("report", "--store", stored[0], "--view", name, "--format", "json").stdout
+        )
+        return sorted(tuple(row[column] for column in columns) for row in rows)
+
+    assert view("memory", "device", "live_bytes", "peak_bytes", "illegal_frees", "needed_buffer_mib") == [
+        (0, 512, 4608, 0, None),
+        (1, 512, 4608, 1, 4),
+    ]
+    assert [row for row in view("completeness", "outcome", "device", "count") if row[0] != "used"] == [
+        ("lost", 1, 40)
+    ]
+
+
+def test_a_jobs_records_reach_kafka(cluster):
+    library = str(loaded_library("libc"))
+    options = ["--protocol", "26.1", "--library", library, "--kernels", "--buffer-mb", 2]
+    done = run(
+        *cluster.options, *options, *script(JOB), EXPECTED_PRELOAD=library, LD_PRELOAD="", **cluster.env
+    )
+    assert (done.returncode, "error" in done.stderr) == (3, False), done.stderr
+    assert sum(len(decode_frame(message.value).records) for message in cluster.read_topic("memory")) == 8
+    assert sorted(
+        decode_frame(message.value).totals["memory"] for message in cluster.read_topic("tasks")
+    ) == [3, 5]
 
 
 def test_a_job_is_answered_and_signalled_while_kafka_is_away(tmp_path):
