@@ -16,6 +16,11 @@ VIEWS = (
     "communication-statistic",
     "signatures",
     "pmu",
+    "memory",
+    "memory-components",
+    "memory-timeline",
+    "memory-holders",
+    "memory-ranges",
     "sessions",
     "completeness",
 )
@@ -70,6 +75,11 @@ def report(
       communication-statistic  time by collective type
       signatures               time by op type, shapes and data types
       pmu                      each signature's pipe use, bandwidths and bottleneck
+      memory                   each session's live and peak bytes, fragmentation and illegal frees
+      memory-components        the same for each allocator and driver module
+      memory-timeline          allocated and reserved bytes over time
+      memory-holders           the ops that hold most at the peak, and the blocks still live
+      memory-ranges            the address ranges that a kernel may touch
       sessions                 each device's runs: busy time, chip, versions
       completeness             what became of every record
 

@@ -14,6 +14,7 @@ from fleetprof.engine.busy import Busy
 from fleetprof.engine.descriptions import Descriptions
 from fleetprof.engine.durations import Durations
 from fleetprof.engine.limits import Limits
+from fleetprof.engine.memory.memory import Memory
 from fleetprof.engine.merging import BUSY_SUMS, fold_signatures
 from fleetprof.engine.pmu_join import PmuJoin
 from fleetprof.engine.pmu_sums import PmuSums
@@ -47,6 +48,7 @@ class Engine:
         self._association = Association(self.tally)
         self._pmu = PmuJoin(self.tally)
         self._pmu_sums = PmuSums(self.tally)
+        self._memory = Memory(self._limits, self.tally, task_rows)
         self._busy = Busy()
         self._ops = Durations()
         self._communication = Durations()
@@ -98,9 +100,7 @@ class Engine:
             [table for kind in (TASK, COMMUNICATION) if (table := tables[kind.name])], touched
         )
         self._join_pmu(executions, tables[PMU.name], touched)
-        for name, table in tables.items():
-            if table and TABLE_KINDS[name].topic == "memory":
-                self.tally.add_each(table["slot"], name, "skipped", "this release has no memory views")
+        self._memory.take(taken, tables)
 
         complete = [slot for slot, tracked in touched.items() if tracked.state == "ended" and tracked.reading]
         self._end_task_infos([tracked.slot for tracked, frame in taken if frame.ends and not frame.totals])
@@ -203,6 +203,7 @@ class Engine:
             return np.arange(size) < size - cap
 
         association, limits = self._association, self._limits
+        self._memory.enforce_caps(self._sessions.by_slot)
         association.held.enforce(limits, self._descriptions.in_graph, self._sessions.silent_slots)
         if len(association.waiting) > limits.waiting_tasks:
             association.give_up(
@@ -231,6 +232,7 @@ class Engine:
         return (
             60 * (self._ops.cells + self._communication.cells)
             + self._pmu_sums.bytes
+            + self._memory.undrained_bytes
             + 400 * task_rows
             + unneeded
         )
@@ -257,6 +259,7 @@ class Engine:
             "busy": busy.group_by("slot", "window_ns", "window_seconds").agg(BUSY_SUMS)
             if busy.height
             else busy,
+            **self._memory.drain(done),
             "tally": self.tally.drain(),
             "session": self._sessions.drain(),
             "task": pl.concat(self._task_rows, how="diagonal_relaxed") if self._task_rows else pl.DataFrame(),
@@ -312,7 +315,9 @@ class Engine:
         def renumbered(table: Columns) -> pl.DataFrame:
             return table.adding(description=row_of_number[table["description"]]).to_frame()
 
+        ledgers, blocks = self._memory.save()
         tables = {
+            "memory_blocks": blocks,
             "descriptions": self._descriptions.rows.filter(needed),
             "held_infos": renumbered(self._association.held.save()),
             "waiting_tasks": self._association.waiting.to_frame(),
@@ -320,7 +325,9 @@ class Engine:
             "waiting_pmu": self._pmu.counters,
             "busy": self._busy.save().to_frame(),
         }
-        return EngineState({"clock": self._clock, "sessions": self._sessions.save()}, tables)
+        return EngineState(
+            {"clock": self._clock, "sessions": self._sessions.save(), "ledgers": ledgers}, tables
+        )
 
     def restore(self, state: EngineState) -> None:
         """Carries on from a saved state, whose facts have been through JSON. The engine must be new."""
@@ -331,5 +338,6 @@ class Engine:
         self._association.waiting = Columns.from_frame(tables["waiting_tasks"])
         self._pmu.executions = Columns.from_frame(tables["tasks_awaiting_pmu"])
         self._pmu.counters = tables["waiting_pmu"]
+        self._memory.restore(state.facts["ledgers"], tables["memory_blocks"])
         self._busy.restore(Columns.from_frame(tables["busy"]))
         self._adopt_descriptions(tables["descriptions"], np.arange(tables["descriptions"].height))

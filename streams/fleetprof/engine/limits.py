@@ -18,6 +18,16 @@ class Limits:
     busy_intervals_a_source: int = 20_000
     # Separate holes in one source's record numbers on one topic.
     gaps: int = 10_000
+    live_blocks: int = 4_000_000
+    # Remembered only to tell a double free from other illegal frees.
+    freed_blocks: int = 500_000
+    # One source's distinct origins, purposes and owners.
+    ledger_tags: int = 2_000
+    # What one source's snapshots list by name.
+    memory_holders: int = 100
+    memory_ranges: int = 1_000
+    # How long the ledger of an ended JSON session waits for more events.
+    ledger_seconds: int = 3600
     wait_seconds: int = 300
     forget_seconds: int = 7 * 24 * 3600
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from fleetprof.engine.memory.sums import BUFFER_SUMS, LEDGER_SUMS, latest_snapshots, merge_usage
 from fleetprof.engine.pmu_sums import merge_pmu
 from fleetprof.records.results import ORIGIN, ROW_SCHEMAS, SIGNATURE
 
@@ -52,6 +53,16 @@ def merge_rows(kind: str, rows: pl.LazyFrame) -> pl.DataFrame:
             merged = fold_signatures(merge_durations(rows, [*_WINDOW, *SIGNATURE]).collect())
         case "pmu":
             merged = merge_pmu(rows, [*_WINDOW, *SIGNATURE]).collect()
+        case "memory":
+            merged = merge_usage(rows, _WINDOW).collect()
+        case "ledger":
+            merged = rows.group_by(_WINDOW).agg(LEDGER_SUMS).collect()
+        case "memory_holder":
+            merged = latest_snapshots(rows, "moment").collect()
+        case "memory_ranges":
+            merged = latest_snapshots(rows).collect()
+        case "record_buffer":
+            merged = rows.group_by(*_WINDOW, "architecture").agg(BUFFER_SUMS).collect()
         case "busy":
             merged = rows.group_by(_WINDOW).agg(BUSY_SUMS).collect()
         case "tally":

@@ -45,6 +45,10 @@ class Tracked:
     last_frame_seen: bool = False
     heard_at: float = 0.0
     latest_window_ns: int | None = None
+    # The record number that follows the furthest frame taken on the memory topic.
+    memory_reached: int = 0
+    memory_samples: int = 0
+    has_ledger: bool = False
 
 
 class Sessions:
@@ -158,12 +162,14 @@ class Sessions:
 
     def to_forget(self, clock: float) -> list[int]:
         """Sessions that the store can answer for from now on."""
+        has_room = len(self.by_slot) < self._limits.sessions // 2
 
         def is_over(tracked: Tracked) -> bool:
             quiet = clock - tracked.heard_at
             if tracked.state == "ended":
                 # JSON has no totals, so its other topics get some time to arrive.
-                return bool(tracked.reading) or quiet > self._limits.wait_seconds
+                patience = self._limits.ledger_seconds if tracked.has_ledger and has_room else 0
+                return bool(tracked.reading) or quiet > max(patience, self._limits.wait_seconds)
             return quiet > self._limits.forget_seconds
 
         over = {slot for slot, tracked in self.by_slot.items() if is_over(tracked)}

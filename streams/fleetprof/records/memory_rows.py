@@ -12,6 +12,8 @@ PYTORCH = "PyTorch"
 POOL = "POOL"
 # Device addresses have 48 bits. A reader of a format without addresses numbers its blocks from here.
 FIRST_ASSIGNED_ADDRESS = 2**62
+# A session label, which is `rounded` when a spreadsheet has destroyed the times of its memory records.
+ROUNDED_TIMES_LABEL = "memory_times"
 
 # `end_ns` is the time of the last value, and `sequence` orders a source's values of one time.
 _LATEST = dict.fromkeys(("end_ns", "sequence"), pl.Int64)

@@ -9,7 +9,9 @@ import orjson
 import polars as pl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 
+from fleetprof.records.memory_rows import LEDGER_FAULTS
 from fleetprof.records.results import Results
+from fleetprof.server.memory_series import MEMORY_GAUGES
 from fleetprof.server.pmu_series import PmuSeries
 from fleetprof.server.series import (
     DEVICE,
@@ -53,6 +55,9 @@ _OP_METRICS: list[tuple[str, str, Family, str]] = [
     ("min_ns", "op_min_seconds", GaugeMetricFamily, "The shortest of them."),
     ("max_ns", "op_max_seconds", GaugeMetricFamily, "The longest of them."),
 ]
+_MEMORY_METRICS: list[tuple[str, str, Family, str]] = [
+    (column, name, GaugeMetricFamily, doc) for column, name, doc in MEMORY_GAUGES
+]
 
 
 class Metrics:
@@ -66,6 +71,7 @@ class Metrics:
         self._workload_ops = no_ops(WORKLOAD)
         self._records: Counter[tuple[str, str]] = Counter()
         self._pmu = PmuSeries()
+        self._memory_faults: dict[str, int] = {}
         self._commits = 0
         self._committed_at: float | None = None
 
@@ -80,6 +86,11 @@ class Metrics:
             outcome = pl.when(pl.col("count") < 0).then(pl.lit("recovered")).otherwise("outcome")
             counts = results["tally"].group_by("record", outcome.alias("outcome")).agg(pl.sum("count").abs())
             self._records = self._records + Counter({(kind, fate): n for kind, fate, n in counts.iter_rows()})
+        if "ledger" in results:
+            self._memory_faults = {
+                fault: self._memory_faults.get(fault, 0) + int(results["ledger"][fault].sum())
+                for fault in LEDGER_FAULTS
+            }
         self._commits += 1
         self.uncommitted_messages = 0
         self._committed_at = now
@@ -96,6 +107,9 @@ class Metrics:
             yield from _families("device", devices, DEVICE, _DEVICE_METRICS)
             yield _device_info(devices)
             yield from _op_families("device", pl.concat(lane.device_ops for lane in lanes), DEVICE)
+            by_component = [*DEVICE, "component"]
+            memory = pl.concat(lane.memory for lane in lanes).sort("seen").unique(by_component, keep="last")
+            yield from _families("device", memory, by_component, _MEMORY_METRICS)
         yield from _op_families("workload", self._workload_ops, WORKLOAD)
         yield from self._pmu.collect()
 
@@ -105,6 +119,10 @@ class Metrics:
         for labels, count in self._records.items():
             records.add_metric(labels, count)
         yield records
+        faults = CounterMetricFamily("fleetprof_memory_faults", "What the ledger found.", labels=["fault"])
+        for fault, count in self._memory_faults.items():
+            faults.add_metric([fault], count)
+        yield faults
         lag = GaugeMetricFamily(
             "fleetprof_lag_messages", "Messages not yet read.", labels=["topic", "partition"]
         )

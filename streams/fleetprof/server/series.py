@@ -7,6 +7,7 @@ import polars as pl
 
 from fleetprof.engine.merging import DURATION_SUMS
 from fleetprof.records.results import ROW_SCHEMAS, Results
+from fleetprof.server.memory_series import add_memory, count_series, memory_rows
 from fleetprof.views.rules import COUNTED, HOST_OR_RUN, KERNEL, OP_TYPE_OR_NAME
 
 DEFAULT_BUDGET = 200_000
@@ -20,6 +21,8 @@ DEVICE_TOTALS = ("tasks", "task_ns", "communication_ns", "busy_ns", "lost")
 OP = ("op_type", "task_type")
 
 _DEVICES_SHARE = 0.8
+# Of what the devices' totals leave. Ops get the rest, and all that memory does not use.
+_MEMORY_SHARE = 0.25
 # The totals, when the device was last heard from, and its info.
 _SERIES_A_DEVICE = len(DEVICE_TOTALS) + 2
 # Min and max are given only while a group has room for this many ops with them.
@@ -35,13 +38,14 @@ class Series:
 
     devices: pl.DataFrame
     device_ops: pl.DataFrame
+    memory: pl.DataFrame
 
     @classmethod
     def empty(cls) -> "Series":
-        return cls(_device_totals({}, 0), no_ops(DEVICE))
+        return cls(_device_totals({}, 0), no_ops(DEVICE), memory_rows(_labelled({}, "memory"), DEVICE, 0))
 
     def has_expired(self, now: float) -> bool:
-        return _fresh(self.devices, now).height < self.devices.height
+        return any(_fresh(rows, now).height < rows.height for rows in (self.devices, self.memory))
 
     def updated(self, results: Results, now: float, budget: int) -> "Series":
         room = int(budget * _DEVICES_SHARE)
@@ -51,7 +55,10 @@ class Series:
         old, new = (
             ops.join(named, DEVICE, "semi") for ops in (self.device_ops, op_rows(results, DEVICE, now))
         )
-        return Series(devices, add_ops(old, new, DEVICE, now, room - _SERIES_A_DEVICE * devices.height))
+        room -= _SERIES_A_DEVICE * devices.height
+        measured = memory_rows(_labelled(results, "memory"), DEVICE, now)
+        memory = add_memory(_fresh(self.memory, now), measured, DEVICE, int(room * _MEMORY_SHARE))
+        return Series(devices, add_ops(old, new, DEVICE, now, room - count_series(memory)), memory)
 
 
 def workload_budget(budget: int) -> int:

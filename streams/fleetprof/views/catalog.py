@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from fleetprof.views.memory import memory
+from fleetprof.views.memory_blocks import memory_holders, memory_ranges
+from fleetprof.views.memory_usage import memory_components, memory_timeline
 from fleetprof.views.op_summary import op_summary
 from fleetprof.views.pmu import pmu
 from fleetprof.views.sessions import caveats, completeness, sessions
@@ -15,6 +18,11 @@ VIEWS: dict[str, Callable[[Selection, bool], View]] = {
     "communication-statistic": communication_statistic,
     "signatures": signatures,
     "pmu": pmu,
+    "memory": memory,
+    "memory-components": memory_components,
+    "memory-timeline": memory_timeline,
+    "memory-holders": memory_holders,
+    "memory-ranges": memory_ranges,
     "sessions": sessions,
     "completeness": completeness,
 }

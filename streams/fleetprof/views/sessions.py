@@ -19,11 +19,11 @@ from fleetprof.wording import plural
 ROUNDED_NOTE = "A spreadsheet has rounded some start times, so their busy and wait times cannot be known."
 
 _FATE = ("record", "outcome", "reason")
-_NOUNS = {"task_info": "task info", "pmu": "PMU record", "communication": "communication op"}
+_NOUNS = {"pmu": "PMU record", "communication": "communication op"}
 
 
-def sources_with_rounded_times(selection: Selection) -> list[int]:
-    rounded = pl.col("labels").str.json_path_match("$.start_times") == "rounded"
+def sources_with_rounded_times(selection: Selection, label: str = "start_times") -> list[int]:
+    rounded = pl.col("labels").str.json_path_match(f"$.{label}") == "rounded"
     return selection.scan("session").filter(rounded).select("source").unique().collect()["source"].to_list()
 
 
@@ -104,11 +104,15 @@ def _fates(tally: pl.LazyFrame, *keys: str) -> pl.DataFrame:
     return tally.group_by(*keys, *_FATE).agg(pl.sum("count")).filter(pl.col("count") > 0).collect()
 
 
+def _noun(record: str) -> str:
+    return _NOUNS.get(record, record.replace("_", " "))
+
+
 def caveats(selection: Selection) -> list[str]:
     """What a reader of any view should know about the records behind it."""
     harmless = pl.col("outcome").is_in(["used", "duplicate"]) | (pl.col("reason") == "it never ran")
     notes = [
-        f"Left out: {plural(count, f'{outcome} {_NOUNS.get(record, record)}')} ({reason})."
+        f"Left out: {plural(count, f'{outcome} {_noun(record)}')} ({reason})."
         for record, outcome, reason, count in _fates(selection.scan("tally").filter(~harmless))
         .sort(_FATE)
         .rows()

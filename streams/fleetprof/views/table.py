@@ -11,7 +11,7 @@ from fleetprof.views.view import View
 # Text that could move the cursor, recolour the terminal or reorder the line.
 _CONTROL = r"[\p{Cc}\p{Bidi_Control}]"
 _LONGEST_CELL = 60
-_FIGURE = r"^(>=)?[\d.,]+( ?[a-z%]{1,2})?$"
+_FIGURE = r"^(>=)?[\d.,]+( ?[a-z%]{1,2}| ([KMGT]i)?B)?$"
 
 
 def print_table(view: View, most_rows: int) -> None:

@@ -35,7 +35,9 @@ class Lane:
         self.changed = False
         if checkpoint:
             self.engine.restore(EngineState(checkpoint.facts["engine"], checkpoint.tables))
-            self.series = Series(checkpoint.tables["device_series"], checkpoint.tables["op_series"])
+            self.series = Series(
+                *(checkpoint.tables[f"{name}_series"] for name in ("device", "op", "memory"))
+            )
             self.position, self.outbox = checkpoint.facts["position"], checkpoint.tables["outbox"]
 
     def process(
@@ -59,6 +61,7 @@ class Lane:
         own = {
             "device_series": self.series.devices,
             "op_series": self.series.device_ops,
+            "memory_series": self.series.memory,
             "outbox": self.outbox,
         }
         return Checkpoint({"engine": state.facts, "position": self.position}, state.tables | own).encode()

@@ -1,0 +1,1 @@
+"""Memory records: usage by component, and a ledger of blocks."""
