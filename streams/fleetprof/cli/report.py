@@ -109,10 +109,15 @@ def _read(paths: tuple[Path, ...], view: str, problems: Problems) -> "Rows":
 
     store = MemoryStore()
     with progress("Reading") as advance:
-        recordings = read_paths(
-            paths, Overrides(), problems, advance, view in ("op-summary", "pmu", "completeness")
+        with_pmu = view in ("op-summary", "pmu", "completeness")
+        with_memory = view.startswith("memory") or view in ("sessions", "completeness")
+        recordings = read_paths(paths, Overrides(), problems, advance, with_pmu, with_memory)
+        ingest(
+            recordings,
+            store,
+            LaneOptions(Limits.none(), task_rows=view in ("op-summary", "memory-timeline")),
+            problems,
         )
-        ingest(recordings, store, LaneOptions(Limits.none(), task_rows=view == "op-summary"), problems)
     return store
 
 

@@ -28,9 +28,9 @@ def add_memory(old: pl.DataFrame, new: pl.DataFrame, device: tuple[str, ...], bu
         return old
     latest = pl.col("source").sort_by("seen", "end_ns").last().over(device)
     rows = both.filter(pl.col("source") == latest).with_columns(pl.max("seen").over(device))
-    rows = merge_usage(rows.lazy(), [*device, "source", "seen"]).sort(BY_PREFERENCE)
+    ranked = merge_usage(rows.lazy(), [*device, "source", "seen"]).sort(BY_PREFERENCE)
     return (
-        rows.with_columns(place=pl.int_range(pl.len()).over(device))
+        ranked.with_columns(place=pl.int_range(pl.len()).over(device))
         .sort("place", *device)
         .filter(pl.col("place") < _COMPONENTS_A_DEVICE, _SERIES.cum_sum() <= budget)
         .select(old.columns)

@@ -39,6 +39,7 @@ class Context:
     # Takes the number of bytes read since the last call.
     advance: Callable[[int], None]
     has_another_copy: bool = False
+    with_memory: bool = True
 
     def prefer_another_copy(self, cause: str) -> None:
         """Returns only if what is being read is the best there is."""

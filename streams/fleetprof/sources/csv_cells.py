@@ -56,6 +56,17 @@ def read_cells(
             first += lines
 
 
+def filled_texts(
+    path: Path, layout: Layout, problems: RowProblems, advance: Callable[[int], None]
+) -> pl.DataFrame:
+    """A whole table of texts, trimmed, with nulls for blank cells and without its empty rows."""
+    none = pl.DataFrame(schema={"number": pl.UInt32, **dict.fromkeys(layout.texts, pl.String)})
+    rows = pl.concat([none, *read_cells(path, layout, problems, advance)], how="diagonal", rechunk=True)
+    texts = pl.col(list(layout.texts))
+    rows = rows.with_columns(texts.str.strip_chars()).with_columns(pl.when(~texts.is_in(BLANKS)).then(texts))
+    return rows.filter(pl.any_horizontal(texts.is_not_null()))
+
+
 def _parse(text: pa.Buffer, layout: Layout, number_type: pa.DataType, block_bytes: int) -> pl.DataFrame:
     numbers = layout.whole_numbers | layout.measures
     names = {position: name for name, position in (layout.texts | numbers).items()}

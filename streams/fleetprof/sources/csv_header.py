@@ -1,6 +1,7 @@
 """Finds a task table's header, and its columns under the names that each release gives them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,35 +56,51 @@ def _positions(keys: list[str], columns: dict[str, tuple[str, ...]]) -> dict[str
 
 
 def find_layout(path: Path, with_pmu: bool) -> Layout:
+    what = "a task table (op_summary or kernel_details)"
+    layout = text_layout(path, _TEXTS, _REQUIRED, what, ["duration"])
+    metrics = {name: place for place, title in enumerate(layout.header) if (name := metric_in_header(title))}
+    whole_numbers = _positions([_key(title) for title in layout.header], _WHOLE_NUMBERS)
+    _refuse_repeats(layout, whole_numbers | metrics)
+    return replace(layout, whole_numbers=whole_numbers, measures=metrics if with_pmu else {})
+
+
+def text_layout(
+    path: Path,
+    columns: dict[str, tuple[str, ...]],
+    required: Sequence[str],
+    what: str,
+    decimals: Sequence[str],
+) -> Layout:
+    """Where these columns are, all as texts. The `decimals` among them tell the table's decimal mark."""
     lines = read_head(path).split("\n")
     if not any(line.strip() for line in lines):
         raise BadInputError("the file is empty")
-    fewest_missing = list(_REQUIRED)
+    fewest_missing = list(required)
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1], 1):
         for separator in SEPARATORS:
             header = split_line(line, separator)
-            texts = _positions([_key(title) for title in header], _TEXTS)
-            if missing := [name for name in _REQUIRED if name not in texts]:
+            texts = _positions([_key(title) for title in header], columns)
+            if missing := [name for name in required if name not in texts]:
                 fewest_missing = min(fewest_missing, missing, key=len)
                 continue
-            layout = _layout(number, header, separator, texts, with_pmu)
+            if len(header) > MAX_COLUMNS:
+                raise BadInputError(f"the table has {len(header)} columns, and the limit is {MAX_COLUMNS}")
             sample = [split_line(row, separator) for row in lines[number : number + _SAMPLE_ROWS]]
-            durations = [row[texts["duration"]] for row in sample if len(row) == len(header)]
-            return replace(layout, decimal_mark=decimal_mark(durations))
-    wanted = ", ".join(" or ".join(f"`{title}`" for title in _TEXTS[name][:2]) for name in fewest_missing)
-    raise BadInputError(f"it is not a task table (op_summary or kernel_details): no header has {wanted}")
+            cells = [row[texts[name]] for row in sample if len(row) == len(header) for name in decimals]
+            layout = Layout(number, header, separator, decimal_mark(cells), texts, {}, {})
+            _refuse_repeats(layout, texts)
+            return layout
+    wanted = ", ".join(" or ".join(f"`{title}`" for title in columns[name][:2]) for name in fewest_missing)
+    raise BadInputError(f"it is not {what}: no header has {wanted}")
 
 
-def _layout(line: int, header: list[str], separator: str, texts: dict[str, int], with_pmu: bool) -> Layout:
-    if len(header) > MAX_COLUMNS:
-        raise BadInputError(f"the table has {len(header)} columns, and the limit is {MAX_COLUMNS}")
-    keys = [_key(title) for title in header]
-    whole_numbers = _positions(keys, _WHOLE_NUMBERS)
-    metrics = {name: position for position, title in enumerate(header) if (name := metric_in_header(title))}
-    for position in (texts | whole_numbers | metrics).values():
-        if keys.count(keys[position]) > 1:
-            raise BadInputError(f"the header, on line {line}, has `{header[position]}` twice")
-    return Layout(line, header, separator, ".", texts, whole_numbers, metrics if with_pmu else {})
+def _refuse_repeats(layout: Layout, positions: dict[str, int]) -> None:
+    keys = [_key(title) for title in layout.header]
+    for place in positions.values():
+        if keys.count(keys[place]) > 1:
+            raise BadInputError(
+                f"the header, on line {layout.header_line}, has `{layout.header[place]}` twice"
+            )
 
 
 def is_op_summary(layout: Layout) -> bool:

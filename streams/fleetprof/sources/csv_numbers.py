@@ -6,6 +6,8 @@ import polars as pl
 
 # What msprof, pandas and spreadsheets put in a cell that has no value.
 BLANKS = ["", "N/A", "n/a", "NA", "#N/A", "nan", "NaN", "null", "NULL", "None"]
+# A spreadsheet keeps 15 digits, and an epoch time in microseconds has 16 before the point.
+SCIENTIFIC = r"^\s*\d([.,]\d{0,14})?[eE]\+?0*1\d\s*$"
 _OTHER_MARK = {".": ",", ",": "."}
 
 

@@ -1,10 +1,9 @@
 """Finds the runs under some paths, and for each the exports that it can be read from."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fleetprof.errors import BadInputError, Problem
@@ -14,14 +13,25 @@ from fleetprof.sources.folders import (
     capture_of_part,
     framework_capture_of,
     is_capture,
+    is_framework_export,
+    slice_number,
     spelled_out,
+    stamp,
+    table_name,
     why_no_task_table,
 )
-from fleetprof.sources.formats import DB, FORMATS, MSMONITOR, OP_SUMMARY, Format, format_found, format_named
+from fleetprof.sources.formats import (
+    DB,
+    FORMATS,
+    KERNEL_DETAILS,
+    MEMORY_CSV,
+    MSMONITOR,
+    OP_SUMMARY,
+    Format,
+    format_found,
+    format_named,
+)
 from fleetprof.sources.msmonitor import process_of
-
-_SLICE = re.compile(r"_slice_(\d+)")
-_STAMP = re.compile(r"_(\d{14})")
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Export:
 
     format: Format
     files: tuple[Path, ...]
+    # The copies of the run's memory, best first.
+    memory: tuple["Export", ...] = ()
 
     @property
     def place(self) -> Path:
@@ -41,7 +53,7 @@ class Export:
 
     @property
     def absent_slices(self) -> int:
-        numbers = [number for path in self.files if (number := _slice_number(path)) is not None]
+        numbers = [number for path in self.files if (number := slice_number(path)) is not None]
         return max(numbers) + 1 - len(numbers) if numbers and self.format is OP_SUMMARY else 0
 
 
@@ -117,14 +129,6 @@ def _walk(top: Path, on_problem: Callable[[Problem], None]) -> Iterator[tuple[Pa
         yield folder, sorted(files)
 
 
-def _slice_number(path: Path) -> int | None:
-    return int(found[1]) if (found := _SLICE.search(path.name)) else None
-
-
-def _stamp(path: Path) -> int:
-    return int(found[1]) if (found := _STAMP.search(path.name)) else 0
-
-
 def _exports(files: Iterable[tuple[Path, Format]]) -> list[Export]:
     """Joins the slices of each table. One export's slices may have stamps some seconds apart."""
     exports: list[Export] = []
@@ -133,12 +137,12 @@ def _exports(files: Iterable[tuple[Path, Format]]) -> list[Export]:
     for path, format in files:
         if format.parts_in:
             parts[capture_of_part(path), format].append(path)
+        elif format is MEMORY_CSV and format.file_name.fullmatch(path.name):
+            parts[spelled_out(path).parent, format].append(path)
         elif format is MSMONITOR:
             parts[spelled_out(path).with_name(process_of(path.name)), format].append(path)
-        elif format is OP_SUMMARY and (number := _slice_number(path)) is not None:
-            slices[path.parent, _SLICE.sub("", _STAMP.sub("", path.name))].append(
-                (_stamp(path), number, path)
-            )
+        elif format is OP_SUMMARY and (number := slice_number(path)) is not None:
+            slices[path.parent, table_name(path)].append((stamp(path), number, path))
         else:
             exports.append(Export(format, (path,)))
     exports += [Export(format, tuple(paths)) for (_, format), paths in parts.items()]
@@ -153,7 +157,7 @@ def _exports(files: Iterable[tuple[Path, Format]]) -> list[Export]:
 
 
 def _preference(export: Export) -> tuple[bool, int, int]:
-    return export.absent_slices > 0, FORMATS.index(export.format), -_stamp(export.files[0])
+    return export.absent_slices > 0, FORMATS.index(export.format), -stamp(export.files[0])
 
 
 def _place_of_run(export: Export) -> Path:
@@ -166,6 +170,26 @@ def _place_of_run(export: Export) -> Path:
     misplaced = (capture == path.parent) != path.name.startswith("msprof_")
     gathered_ranks = export.format is DB and len(list(path.parent.glob("ascend_*_profiler_*.db"))) > 1
     return path if capture is None or misplaced or gathered_ranks else capture
+
+
+def _join_loose_memory(runs: dict[Path, Run]) -> None:
+    """Memory tables outside a capture belong to the task table beside them, if there is only one."""
+    beside: dict[Path, list[Path]] = defaultdict(list)
+    for place, (export, *_) in runs.items():
+        if export.format in (OP_SUMMARY, KERNEL_DETAILS, DB, MEMORY_CSV):
+            beside[spelled_out(export.files[0]).parent].append(place)
+    for places in beside.values():
+        loose = [place for place in places if all(export.format is MEMORY_CSV for export in runs[place])]
+        if len(tasks := [place for place in places if place not in loose]) == len(loose) == 1:
+            runs[tasks[0]] += runs.pop(loose[0])
+
+
+def _with_memory(run: Run) -> Run:
+    """Memory tables are no copy of the tasks, but go with each. A framework's hold more than msprof's."""
+    copies = [export for export in run if export.format in (DB, MEMORY_CSV)]
+    copies.sort(key=lambda export: not is_framework_export(export.files[0]))
+    tasks = [replace(export, memory=tuple(copies)) for export in run if export.format is not MEMORY_CSV]
+    return tasks or copies
 
 
 def _runs(exports: list[Export]) -> list[Run]:
@@ -185,6 +209,7 @@ def _runs(exports: list[Export]) -> list[Run]:
         for capture in inner:
             del runs[capture]
 
-    ranked = {place: sorted(run, key=_preference) for place, run in runs.items()}
+    _join_loose_memory(runs)
+    ranked = {place: _with_memory(sorted(run, key=_preference)) for place, run in runs.items()}
     # Loose copies of one run show only when read, and then the first counts: so the best goes first.
     return [ranked[place] for place in sorted(ranked, key=lambda p: (p.parent, _preference(ranked[p][0]), p))]

@@ -11,12 +11,27 @@ DEVICE_FOLDER = re.compile(r"device_(\d{1,5})")
 UNIFIED_DB = re.compile(r"(msprof|ascend_\w+_profiler).*\.db", re.IGNORECASE)
 SLICE = re.compile(r"(?:(?P<age>aging|unaging)\.)?(?P<name>.+?)(?:\.\d+)?\.slice_(?P<number>\d{1,9})")
 INTERMEDIATE_DB = re.compile(r"(ge_info|ascend_task|metric_summary|hccl\w*)\.db")
+SLICE_MARK = re.compile(r"_slice_(\d+)")
+STAMP_MARK = re.compile(r"_(\d{14})")
 EXPORT_IT = "export it with `msprof --export=on --output=FOLDER`"
 
 
 def spelled_out(path: Path) -> Path:
     """With the names of its folders, which `.` and `..` hide."""
     return Path(os.path.normpath(path.absolute()))
+
+
+def slice_number(path: Path) -> int | None:
+    return int(found[1]) if (found := SLICE_MARK.search(path.name)) else None
+
+
+def stamp(path: Path) -> int:
+    return int(found[1]) if (found := STAMP_MARK.search(path.name)) else 0
+
+
+def table_name(path: Path) -> str:
+    """What the slices of a table, and its exports at different times, have in common."""
+    return SLICE_MARK.sub("", STAMP_MARK.sub("", path.name))
 
 
 def has_capture_name(name: str) -> bool:
@@ -41,6 +56,10 @@ def framework_capture_of(capture: Path) -> Path | None:
     outer = capture.parent
     is_framework = outer.name.endswith(("_ascend_pt", "_ascend_ms")) or (outer / _OUTPUT_FOLDERS[0]).is_dir()
     return outer if is_framework and capture.name.startswith("PROF_") else None
+
+
+def is_framework_export(path: Path) -> bool:
+    return spelled_out(path).parent.name == _OUTPUT_FOLDERS[0]
 
 
 def exports_in(capture: Path) -> list[Path]:

@@ -14,6 +14,8 @@ from fleetprof.sources.intermediate_dbs import read_intermediate_dbs
 from fleetprof.sources.jsonl import holds_records, read_jsonl
 from fleetprof.sources.kineto import read_kineto
 from fleetprof.sources.kineto_json import TRACE_NAME, holds_trace
+from fleetprof.sources.memory_csv import holds_memory_table, read_memory_csvs
+from fleetprof.sources.memory_scope import holds_dump, read_memory_scope
 from fleetprof.sources.msmonitor import (
     DB_NAME,
     JSONL_NAME,
@@ -66,11 +68,33 @@ JSONL = Format("*.jsonl of records", _name(r".*\.(jsonl|ndjson)"), read_jsonl, c
 MSMONITOR = Format("msMonitor's JSONL", JSONL_NAME, read_msmonitor_jsonl)
 MSMONITOR_DB = Format("msMonitor's db", DB_NAME, read_msmonitor_db)
 KINETO = Format("PyTorch traces", _name(r".*\.json(\.gz)?"), read_kineto, TRACE_NAME, holds_trace)
+_MEMORY_TABLE = "(memory_record|operator_memory|npu_module_mem)"
+MEMORY_CSV = Format(
+    "memory tables",
+    _name(rf"{_MEMORY_TABLE}.*\.csv"),
+    read_memory_csvs,
+    _name(rf"{_MEMORY_TABLE}(_slice_\d+|_\d{{14}})*\.csv"),
+)
+MEMORY_SCOPE = Format(
+    "msMemScope dumps", _name(r"(memscope|leaks).*\.csv"), read_memory_scope, confirms=holds_dump
+)
+MEMORY_FORMATS = (MEMORY_CSV, MEMORY_SCOPE)
 
 # Best first. Only raw slices have both the whole of a device's total and each replay's own PMU.
 # op_summary has msprof's own numbers and every column.
 # kernel_details drops ids and PMU at level 0, which the db keeps. Intermediate dbs give no communication ops.
-FORMATS = (RAW, OP_SUMMARY, DB, KERNEL_DETAILS, INTERMEDIATE_DBS, MSMONITOR, MSMONITOR_DB, JSONL, KINETO)
+FORMATS = (
+    RAW,
+    OP_SUMMARY,
+    DB,
+    KERNEL_DETAILS,
+    INTERMEDIATE_DBS,
+    MSMONITOR,
+    MSMONITOR_DB,
+    JSONL,
+    KINETO,
+    *MEMORY_FORMATS,
+)
 
 
 def format_found(path: Path) -> Format | None:
@@ -95,4 +119,8 @@ def format_named(path: Path) -> Format:
         return JSONL
     if KINETO.file_name.fullmatch(path.name):
         return KINETO
+    if holds_dump(path):
+        return MEMORY_SCOPE
+    if MEMORY_CSV.file_name.fullmatch(path.name) or holds_memory_table(path):
+        return MEMORY_CSV
     return KERNEL_DETAILS if KERNEL_DETAILS.file_name.fullmatch(path.name) else OP_SUMMARY

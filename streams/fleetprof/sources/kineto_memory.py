@@ -4,13 +4,11 @@ import polars as pl
 
 from fleetprof.records.columns import Records
 from fleetprof.records.kinds import MEMORY_EVENT, MEMORY_SAMPLE, SOURCE_FIELDS
+from fleetprof.records.memory_rows import FIRST_ASSIGNED_ADDRESS, PYTORCH
 from fleetprof.records.rules import field_faults, record_faults, split_faulty
 from fleetprof.sources.context import RowProblems
 
-# The caching allocator, as both the origin of events and the component of samples.
-ALLOCATOR = "PyTorch"
 _LARGEST_BLOCK = 2**44
-_FIRST_ASSIGNED_ADDRESS = 2**40
 
 _CHANGE = pl.col("change")
 
@@ -41,8 +39,8 @@ def memory_records(events: pl.DataFrame) -> Records:
     op = pl.when(_CHANGE > 0).then(pl.lit("malloc")).otherwise(pl.lit("free"))
     samples = rows.filter(pl.col("allocated_bytes").is_not_null() | pl.col("reserved_bytes").is_not_null())
     tables = {
-        MEMORY_EVENT.name: rows.with_columns(op=op, origin=pl.lit(ALLOCATOR)),
-        MEMORY_SAMPLE.name: samples.with_columns(component=pl.lit(ALLOCATOR)),
+        MEMORY_EVENT.name: rows.with_columns(op=op, origin=pl.lit(PYTORCH), midway=True),
+        MEMORY_SAMPLE.name: samples.with_columns(component=pl.lit(PYTORCH)),
     }
     return Records.of(None, **tables)
 
@@ -54,7 +52,7 @@ def _with_addresses(events: pl.DataFrame) -> pl.DataFrame:
     events = events.with_columns(slot=(slot - slot.min()).over("size"))
     room = pl.col("size").cast(pl.Int128) * pl.col("blocks")
     stacks = events.group_by("size").agg(blocks=pl.max("slot") + 1).sort("size")
-    stacks = stacks.select("size", first=room.cum_sum() - room + _FIRST_ASSIGNED_ADDRESS)
+    stacks = stacks.select("size", first=room.cum_sum() - room + FIRST_ASSIGNED_ADDRESS)
     address = pl.col("first") + pl.col("size").cast(pl.Int128) * pl.col("slot")
     events = events.join(stacks, "size", maintain_order="left")
     return events.with_columns(address=address.cast(pl.UInt64, wrap_numerical=True)).drop("slot", "first")

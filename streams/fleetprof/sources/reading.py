@@ -10,6 +10,8 @@ from fleetprof.records.framing import Recording
 from fleetprof.records.session import UNKNOWN_HOST
 from fleetprof.sources.context import Context, IncompleteError, Overrides
 from fleetprof.sources.discovery import Export, Run, cause_of, find_runs
+from fleetprof.sources.formats import MEMORY_FORMATS
+from fleetprof.sources.memory_of_run import add_memory, drop_memory
 
 __all__ = ["Overrides", "read_paths"]
 
@@ -20,16 +22,17 @@ def read_paths(
     on_problem: Callable[[Problem], None],
     on_progress: Callable[[int, int], None] | None = None,
     with_pmu: bool = True,
+    with_memory: bool = True,
 ) -> Iterator[Recording]:
     """One recording a device and run, with one capture in memory at a time.
 
     Never raises for bad input: that goes to `on_problem`, and the rest is read. `on_progress` gets the bytes
-    done and the bytes in all. Without `with_pmu`, PMU metrics are not read.
+    done and the bytes in all. Without `with_pmu`, PMU metrics are not read, and likewise for memory.
     """
     runs = find_runs(paths, on_problem)
     sizes = [_size(run[0]) for run in runs]
     progress = _Progress(sum(sizes), on_progress)
-    context = Context(overrides, with_pmu, on_problem, progress.advance)
+    context = Context(overrides, with_pmu, on_problem, progress.advance, with_memory=with_memory)
     seen = _SeenRuns(context)
     for run, size in zip(runs, sizes, strict=True):
         progress.limit += size
@@ -43,6 +46,9 @@ def read_paths(
 
 def read_run(run: Run, context: Context) -> tuple[Export, list[Recording]]:
     """The first export that can be read whole, else the first that can in part; and its recordings."""
+    if run[0].format in MEMORY_FORMATS and not context.with_memory:
+        context.note(run[0].place, "it holds memory records and no tasks: --view memory shows them")
+        return run[0], []
     attempts = [(export, len(run) > 1) for export in run]
     while True:
         export, has_another_copy = attempts.pop(0)
@@ -58,6 +64,10 @@ def read_run(run: Run, context: Context) -> tuple[Export, list[Recording]]:
         else:
             if absent := export.absent_slices:
                 context.reject(export.place, f"the table is incomplete: it lacks {absent} of its slices")
+            if context.with_memory:
+                add_memory(export, recordings, context)
+            else:
+                drop_memory(recordings)
             return export, recordings
 
 
@@ -90,7 +100,7 @@ class _SeenRuns:
 
     def is_new(self, recording: Recording, export: Export) -> bool:
         # JSON records name their own sessions, and files of one session may hold different records.
-        if export.format.export_name is None:
+        if export.format.export_name is None and export.format not in MEMORY_FORMATS:
             return True
         source = recording.source
         hosts = self._files.setdefault((source.session, source.device), {})

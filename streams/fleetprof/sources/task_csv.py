@@ -12,15 +12,13 @@ from fleetprof.records.kinds import LATEST_TIME_NS, NA
 from fleetprof.sources.context import Context, RowProblems
 from fleetprof.sources.csv_cells import Layout, cell_cause, read_cells
 from fleetprof.sources.csv_header import find_layout, is_op_summary
-from fleetprof.sources.csv_numbers import thousandths
+from fleetprof.sources.csv_numbers import SCIENTIFIC, thousandths
 from fleetprof.sources.executions import DESCRIPTION_FIELDS, Executions, optional_id, sound_rows, tidied
 from fleetprof.sources.identity import to_recordings
 from fleetprof.sources.metadata import facts_around
 
 VERSION = 1
 
-# A spreadsheet keeps 15 digits, and an epoch time in microseconds has 16 before the point.
-_SCIENTIFIC = r"^\s*\d([.,]\d{0,14})?[eE]\+?0*1\d\s*$"
 _FIFTEEN_DIGITS = r"^\s*\d{15}0\s*$"
 # Fewer start times than this may all end in 0 by chance.
 _ROWS_BEYOND_CHANCE = 6
@@ -104,7 +102,7 @@ def _with_spans(cells: pl.DataFrame, layout: Layout, problems: RowProblems) -> p
 
 def _are_rounded(rows: pl.DataFrame) -> bool:
     starts = rows["start"].filter(rows["start_ns"] % 10_000 == 0)
-    if starts.str.contains(_SCIENTIFIC).any():
+    if starts.str.contains(SCIENTIFIC).any():
         return True
     return len(starts) == rows.height >= _ROWS_BEYOND_CHANCE and starts.str.contains(_FIFTEEN_DIGITS).all()
 

@@ -31,5 +31,5 @@ VIEWS: dict[str, Callable[[Selection, bool], View]] = {
 def build_view(name: str, selection: Selection, quantiles: bool = True) -> View:
     view = VIEWS[name](selection, quantiles)
     if name not in ("sessions", "completeness"):
-        view.notes += caveats(selection)
+        view.notes += caveats(selection, adds_sessions=not name.startswith("memory"))
     return view

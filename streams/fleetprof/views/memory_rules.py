@@ -35,7 +35,7 @@ def usage_by_component(selection: Selection) -> pl.DataFrame:
 def fragmentation(part: str) -> pl.Expr:
     """The share of reserved bytes that are not allocated: of the `last` values, or of the `max` of each."""
     allocated, reserved = pl.col(f"allocated_{part}_bytes"), pl.col(f"reserved_{part}_bytes")
-    return pl.when(reserved > 0).then(100 * ((reserved - allocated) / reserved))
+    return pl.when(reserved > 0, reserved >= allocated).then(100 * ((reserved - allocated) / reserved))
 
 
 def readable_bytes(column: str) -> pl.Expr:

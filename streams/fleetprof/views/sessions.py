@@ -108,7 +108,7 @@ def _noun(record: str) -> str:
     return _NOUNS.get(record, record.replace("_", " "))
 
 
-def caveats(selection: Selection) -> list[str]:
+def caveats(selection: Selection, adds_sessions: bool = True) -> list[str]:
     """What a reader of any view should know about the records behind it."""
     harmless = pl.col("outcome").is_in(["used", "duplicate"]) | (pl.col("reason") == "it never ran")
     notes = [
@@ -120,7 +120,7 @@ def caveats(selection: Selection) -> list[str]:
     known = latest_sessions(selection.by_device("session")).collect()
     if silent := known.filter(pl.col("state") == "silent").height:
         notes.append(f"{plural(silent, 'session')} went silent without ending, so records may be missing.")
-    if shared := known.filter(pl.struct(DEVICE).is_duplicated()).n_unique(DEVICE):
+    if adds_sessions and (shared := known.filter(pl.struct(DEVICE).is_duplicated()).n_unique(DEVICE)):
         notes.append(
             f"Several sessions are added up on {plural(shared, 'device')}: --view sessions lists them."
         )

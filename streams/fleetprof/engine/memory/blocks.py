@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetprof.engine.arrays import Array, Columns, find, starts_run
 
-# `number` and `time_ns` are those of the last event at the address. A freed block stays, to show a second free.
+# `number` and `time_ns` are of the address's last event. A freed block stays, to show a second free.
 NO_BLOCKS = Columns.empty(address="u8", size="i8", tag="i4", live="?", number="i8", time_ns="i8")
 NEVER = np.iinfo("i8").max
 

@@ -1,4 +1,4 @@
-"""Whether accesses lie inside the blocks that were live when they happened. Blocks that touch count as one."""
+"""Whether accesses lie inside the blocks that were live at the time. Blocks that touch count as one."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,8 +14,8 @@ Reach = Callable[[Array, Array], Array]
 
 
 def ends(blocks: Columns) -> Array:
-    starts: Array = blocks["address"]
-    return starts + np.minimum(blocks["size"].astype("u8"), _TOP - starts)
+    stops: Array = blocks["address"] + np.minimum(blocks["size"].astype("u8"), _TOP - blocks["address"])
+    return stops
 
 
 def joined(starts: Array, stops: Array) -> tuple[Array, Array]:
