@@ -12,15 +12,12 @@ from fleetprof.sanitizer.listener import Listener
 from fleetprof.sanitizer.protocols import PROTOCOLS
 from fleetprof.sanitizer.sessions import Run
 from fleetprof.sources.context import Overrides
+from tests.processes import FLEETPROF
 from tests.sanitizer.stand_in import Client
 
 
 def sanitize_command(*args):
-    entry = (
-        "from fleetprof.cli.main import main; from fleetprof.cli.sanitize import sanitize; "
-        "main.add_command(sanitize); main()"
-    )
-    return [sys.executable, "-c", entry, "sanitize", *map(str, args)]
+    return [*FLEETPROF, "sanitize", *map(str, args)]
 
 
 def loaded_library(name):

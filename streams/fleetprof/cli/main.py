@@ -10,6 +10,7 @@ from fleetprof.cli.logs import start_logging
 from fleetprof.cli.rejected import rejected
 from fleetprof.cli.report import report
 from fleetprof.cli.sample import sample
+from fleetprof.cli.sanitize import sanitize
 from fleetprof.cli.simulate import simulate
 from fleetprof.cli.store import store
 from fleetprof.cli.worker import worker
@@ -27,7 +28,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[collect, demo, rejected, report, sample, simulate, store, worker],
+    commands=[collect, demo, rejected, report, sample, sanitize, simulate, store, worker],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(package_name="fleetprof")
