@@ -153,6 +153,8 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         ours = {
             tp: offsets[place] for tp in consumer.assignment() if (place := self._link.place(tp)) in offsets
         }
+        if not ours:
+            return False
         try:
             await asyncio.wait_for(consumer.commit(ours), _KAFKA_CALL_SECONDS)
         except (KafkaError, TimeoutError) as error:

@@ -117,6 +117,9 @@ class Worker:
 
     def _drop(self, number: int) -> None:
         self._metrics.drop_lane(self._partitions.pop(number).lane.name)
+        self.unacknowledged = {
+            place: offset for place, offset in self.unacknowledged.items() if place[1] != number
+        }
 
     def wanted(self) -> dict[Place, int]:
         """The offset to fetch next from each place that is not held back."""
@@ -254,8 +257,9 @@ class Worker:
                     self.must_rejoin = True
             held = [partition.lane for partition in self._partitions.values()]
             for lane in outcome.lanes:
-                self._owe(lane)
-                if lane not in held:
+                if lane in held:
+                    self._owe(lane)
+                else:
                     self._metrics.drop_lane(lane.name)
         self._publish()
 
