@@ -68,19 +68,20 @@ def start_worker(cluster, *options):
     )
 
 
-def run_worker(cluster):
+def run_worker(cluster, group=None):
     """Runs a worker with its default settings over all that is in Kafka. Start-up is not counted."""
-    worker = start_worker(cluster)
-    pid, ends, samples = worker.popen.pid, cluster.end_offsets(), []
+    group = group or cluster.kafka.topic_prefix
+    worker = start_worker(cluster, "--group", group)
+    ends = {place: end for place, end in cluster.end_offsets().items() if end}
     worker.wait_for_log("claimed partitions")
-    before = cpu_seconds(pid)
+    before, samples = cpu_seconds(worker.popen.pid), []
     with cluster.admin() as admin:
         # Kafka gets the offsets last, after the store's commit and the results topic.
-        while not {p: end for p, end in ends.items() if end}.items() <= cluster.acknowledged(admin).items():
+        while not ends.items() <= cluster.acknowledged(admin, group).items():
             if not worker.is_running:
                 sys.exit(worker.log)
             samples.append(worker.memory_mb())
             time.sleep(0.5)
-    usage = Usage(cpu_seconds(pid) - before, worker.peak_mb(), samples)
+    usage = Usage(cpu_seconds(worker.popen.pid) - before, worker.peak_mb(), samples)
     worker.stop()
     return usage

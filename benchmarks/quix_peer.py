@@ -1,4 +1,4 @@
-"""fleetprof's join and op statistics in Quix Streams, over one JSON record a message.
+"""fleetprof's join and op statistics in Quix Streams, over JSON records.
 
 It is tuned for speed, in ways that give up guarantees which fleetprof's worker keeps:
 - State is in plain dicts, about 1.5 times as fast as Quix's RocksDB state. So the commit every 5 s saves
@@ -92,6 +92,11 @@ class Profiler:
         for task in source.waiting.pop(key, ()):
             self._execute(source, key, task)
 
+    def process_lines(self, message: bytes) -> None:
+        """As one array, which orjson reads far faster than line by line."""
+        for record in orjson.loads(b"[" + message.replace(b"\n", b",") + b"]"):
+            self.process(record)
+
     def _execute(self, source: Source, key: Key, task: Record) -> None:
         if (info := source.infos.get(key)) is None:
             source.waiting[key].append(task)
@@ -141,6 +146,7 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, required=True, help="stop once this many executions are joined")
     parser.add_argument("--out", type=Path, required=True, help="where to write the results, as JSON")
     parser.add_argument("--time-limit", type=float, default=600, help="in seconds (default: 600)")
+    parser.add_argument("--lines", action="store_true", help="messages hold many records, one a line")
     options = parser.parse_args()
 
     app = Application(
@@ -157,7 +163,8 @@ def main() -> None:
         loglevel="WARNING",
     )
     profiler = Profiler(options.tasks, app.stop)
-    app.dataframe(app.topic(options.topic, value_deserializer="json")).update(profiler.process)
+    topic = app.topic(options.topic, value_deserializer="bytes" if options.lines else "json")
+    app.dataframe(topic).update(profiler.process_lines if options.lines else profiler.process)
     limit = threading.Timer(options.time_limit, profiler.finish)
     limit.daemon = True
     limit.start()

@@ -1,84 +1,75 @@
-"""Tasks per CPU second of one worker, beside Quix Streams on the same tasks as JSON records."""
+"""Tasks per CPU second of one worker beside its peers, on the same tasks and with equal results."""
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
-from contextlib import closing
-from pathlib import Path
+import uuid
+from contextlib import ExitStack
+from dataclasses import dataclass
 
-import polars as pl
-
-from benchmarks.harness import ONE_CORE, fresh_cluster, kafka, run_worker, simulated
-from fleetprof.broker.sender import Message, Sender
-from fleetprof.engine.merging import DURATION_SUMS
-from fleetprof.records.json_lines import encode_lines
+from benchmarks import peers
+from benchmarks.harness import fresh_cluster, kafka, run_worker, simulated
 from fleetprof.simulate.fleet import FleetSpec
 
 
-def publish_as_json(cluster, frames):
-    with cluster.admin() as admin:
-        admin.create_topics({cluster.kafka.topic("json"): {"num_partitions": 12}}, wait_for_metadata=True)
-    with closing(Sender(cluster.kafka)) as sender:
-        for frame in frames:
-            for line in encode_lines(frame.source, frame.records).splitlines():
-                sender.send(Message("json", frame.source.message_key, line))
-        sender.flush()
+@dataclass
+class Case:
+    spec: FleetSpec
+    tasks: int
+    peers: tuple[str, ...] = ("Quix Streams",)
+    # Records in each of the peers' messages, and whether the worker reads those in place of frames.
+    lines: int = 1
+    same_messages: bool = False
 
 
-def run_quix(python, cluster, tasks, run):
-    out = cluster.folder / "quix.json"
-    options = {
-        "brokers": cluster.kafka.brokers,
-        "topic": cluster.kafka.topic("json"),
-        "group": f"{cluster.kafka.topic_prefix}-quix-{run}",
-        "state-dir": cluster.folder / "quix",
-        "tasks": tasks,
-        "out": out,
-    }
-    peer = [
-        python,
-        Path(__file__).with_name("quix_peer.py"),
-        *(f"--{name}={value}" for name, value in options.items()),
-    ]
-    subprocess.run([*ONE_CORE, *peer], check=True, stderr=subprocess.DEVNULL)
-    result = json.loads(out.read_text())
-    return result["cpu_seconds"], sorted(map(tuple, result["totals"]))
+EAGER = FleetSpec(devices=16)
+CASES = {
+    "eager": Case(EAGER, 3_000_000, ("Quix Streams", "Kafka Streams", "bare Polars")),
+    "graph": Case(FleetSpec(devices=16, mode="graph"), 3_000_000),
+    "json-batches": Case(EAGER, 1_000_000, lines=1000, same_messages=True),
+    "json-singles": Case(EAGER, 500_000, same_messages=True),
+    "small-frames": Case(FleetSpec(devices=2000, rate=100), 2_000_000),
+}
 
 
-def compare(brokers, python, spec, tasks, runs):
-    frames = list(simulated(spec, tasks))
-    tasks = sum(frame.records.tables["task"].num_rows for frame in frames if "task" in frame.records.tables)
-    ours, theirs = [], []
-    with fresh_cluster(brokers) as peer_cluster:
-        publish_as_json(peer_cluster, frames)
-        for run in range(runs):
-            seconds, expected = run_quix(python, peer_cluster, tasks, run)
-            theirs.append(tasks / seconds)
-            with fresh_cluster(brokers) as cluster:
-                cluster.publish(frames)
-                ours.append(tasks / run_worker(cluster).cpu_seconds)
-                found = (
-                    cluster.rows("op").group_by("host", "device", "op_type", "task_type").agg(DURATION_SUMS)
-                )
-            if sorted(found.cast({"device": pl.Int64}).rows()) != expected:
-                sys.exit("the two disagree on the results")
-    worker, quix = statistics.median(ours), statistics.median(theirs)
-    print(
-        f"{spec.mode}: {tasks:,} tasks, equal results. Per CPU second, the worker takes {worker:,.0f} and "
-        f"Quix Streams {quix:,.0f}: {worker / quix:.1f}x",
-        flush=True,
-    )
+def compare(brokers, quix_python, name, runs):
+    case = CASES[name]
+    frames = list(simulated(case.spec, case.tasks))
+    tasks = sum(len(frame.records.tables.get("task", ())) for frame in frames)
+    with ExitStack() as stack:
+        ours = theirs = stack.enter_context(fresh_cluster(brokers))
+        peers.publish_as_json(theirs, frames, case.lines)
+        if not case.same_messages:
+            ours = stack.enter_context(fresh_cluster(brokers))
+            ours.publish(frames)
+
+        def worker():
+            ours.store, group = str(ours.folder / uuid.uuid4().hex), uuid.uuid4().hex
+            return run_worker(ours, group).cpu_seconds, peers.totals(ours.rows("op"))
+
+        programs = {
+            "worker": worker,
+            "Quix Streams": lambda: peers.quix_streams(
+                quix_python, theirs, tasks, *["--lines"] * (case.lines > 1)
+            ),
+            "Kafka Streams": lambda: peers.kafka_streams(theirs, tasks),
+            "bare Polars": lambda: peers.bare_polars(ours.folder, frames),
+        }
+        results = [{program: programs[program]() for program in ("worker", *case.peers)} for _ in range(runs)]
+    if any(found != results[0]["worker"][1] for run in results for _, found in run.values()):
+        sys.exit(f"{name}: the programs disagree on the results")
+    rates = {program: tasks / statistics.median(run[program][0] for run in results) for program in results[0]}
+    print(f"{name}: {tasks:,} tasks, equal results. The worker takes {rates['worker']:,.0f} per CPU second")
+    for peer in case.peers:
+        print(f"  {rates['worker'] / rates[peer]:.2f}x {peer}, which takes {rates[peer]:,.0f}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quix-python", required=True, help="a Python that has requirements.txt installed")
-    parser.add_argument("--tasks", type=int, default=3_000_000)
     parser.add_argument("--runs", type=int, default=3, help="the median is reported")
-    parser.add_argument("--modes", nargs="+", default=["eager", "graph"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
     with kafka() as address:
-        for mode in args.modes:
-            compare(address, args.quix_python, FleetSpec(devices=16, mode=mode), args.tasks, args.runs)
+        for case_name in args.cases:
+            compare(address, args.quix_python, case_name, args.runs)

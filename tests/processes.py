@@ -185,9 +185,9 @@ class Cluster:
     def admin(self):
         return closing(KafkaAdminClient(bootstrap_servers=self.kafka.brokers))
 
-    def acknowledged(self, admin):
+    def acknowledged(self, admin, group=None):
         """The workers' group's offsets."""
-        group = self.kafka.topic_prefix
+        group = group or self.kafka.topic_prefix
         return {place: mark.offset for place, mark in admin.list_group_offsets(group)[group].items()}
 
     def _consumer(self):

@@ -58,15 +58,15 @@ def missing_programs() -> list[str]:
     return [name for name in PROGRAMS if shutil.which(name) is None]
 
 
-def kafka_jars() -> Path:
-    """The folder of Kafka's jars, which Maven fills on first use."""
+def fetch_jars(pom: Path) -> Path:
+    """The folder of the jars that it names, which Maven fills on first use."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fleetprof"
-    jars = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    jars = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not jars.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             fetched = Path(scratch) / "jars"
-            _run("mvn", "-B", "-q", "-f", _POM, _COPY_JARS, f"-DoutputDirectory={fetched}", cwd=scratch)
+            _run("mvn", "-B", "-q", "-f", pom, _COPY_JARS, f"-DoutputDirectory={fetched}", cwd=scratch)
             # Another process may have finished first.
             if not jars.is_dir():
                 fetched.rename(jars)
@@ -75,7 +75,7 @@ def kafka_jars() -> Path:
 
 def java_command(main_class: str, log_level: str = "ERROR") -> list[str]:
     """Runs one of Kafka's programs, such as `org.apache.kafka.tools.TopicCommand`."""
-    return ["java", *_JVM_OPTIONS, f"-Dlog4j2.level={log_level}", "-cp", f"{kafka_jars()}/*", main_class]
+    return ["java", *_JVM_OPTIONS, f"-Dlog4j2.level={log_level}", "-cp", f"{fetch_jars(_POM)}/*", main_class]
 
 
 class Broker:
