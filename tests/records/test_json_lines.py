@@ -130,3 +130,28 @@ def test_lines_keep_their_numbers_across_blocks_and_pieces():
     parser.feed(many + b"oops\n" + many)
     assert [number for number, _ in parser.take_faults()] == [40_000]
     assert len(parser.stretches()[0].records) == 60_000
+
+
+@pytest.mark.parametrize(
+    ("spelling", "number"),
+    [
+        (b'"task":4294967295', 2**32 - 1),
+        (b'"task": 12 ', 12),
+        (b'"task" :  12', 12),
+        (b'"task":12.0', 12),
+        (b'"task":12e1', 120),
+        (b'"task":0', 0),
+        (b'"more":{"task":99},"task":12', 12),
+        (b'"more\\"task":99,"task":12', 12),
+        (b'"subtask":99,"task":12', 12),
+        (b'"task":99,"task":12', 12),
+        (b'"task":012', None),
+        (b'"task":12x', None),
+        (b'"task":4294967296', None),
+        (b'"task":' + b"9" * 30, None),
+    ],
+)
+def test_numbers_that_are_read_apart_from_their_lines_mean_what_json_says(spelling, number):
+    (stretch,), faults = parse(GOOD + b"\n" + GOOD.replace(b'"task":1', spelling) + b"\n")
+    assert stretch.records.rows("task")["task"].to_list() == ([1] if number is None else [1, number])
+    assert len(faults) == (number is None)

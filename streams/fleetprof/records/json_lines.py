@@ -1,27 +1,24 @@
-"""JSON records, one object a line. Arrow parses them in bulk; orjson looks only at lines that it refuses."""
+"""JSON records, one object a line: from text to each source's records, and back."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from typing import TypeVar
 
 import numpy as np
 import orjson
 import polars as pl
 import pyarrow as pa
-import pyarrow.json
 
 from fleetprof.records.columns import Records
-from fleetprof.records.kinds import KINDS, NO_ID, SESSION, SESSION_END, SOURCE_FIELDS, TABLE_KINDS
-from fleetprof.records.rules import checked_values, field_faults, record_faults, split_faulty
+from fleetprof.records.json_parser import Parser, line_bounds
+from fleetprof.records.json_templates import Templates, find_templates
+from fleetprof.records.kinds import KINDS, NO_ID, SESSION, SESSION_END, SOURCE_FIELDS, TABLE_KINDS, Kind
+from fleetprof.records.rules import field_faults, record_faults, split_faulty
 from fleetprof.records.session import Session, Source
 
-MAX_LINE_BYTES = 2**20
-# A bad line sends only its own block down the slow path.
-_BLOCK_BYTES = 2**20
+T = TypeVar("T")
 
 _SOURCE_COLUMNS = [spec.name for spec in SOURCE_FIELDS]
-_BULK_FIELDS = {spec.name: spec for kind in TABLE_KINDS.values() for spec in (*SOURCE_FIELDS, *kind.fields)}
-_BULK_SCHEMA = pa.schema([("kind", pa.large_string()), *((n, spec.type) for n, spec in _BULK_FIELDS.items())])
-_PARSING = pyarrow.json.ParseOptions(explicit_schema=_BULK_SCHEMA, unexpected_field_behavior="ignore")
 
 
 @dataclass
@@ -45,73 +42,51 @@ class JsonLines:
 
     def feed(self, text: bytes) -> None:
         """Parses lines that each end in a line feed."""
-        ends = np.flatnonzero(np.frombuffer(text, "u1") == ord("\n")) + 1
-        cuts = np.unique(np.searchsorted(ends, np.arange(0, len(text), _BLOCK_BYTES), side="right"))
-        bounds = np.concatenate([[0], ends])
-        tables = []
-        for first, stop in zip(cuts.tolist(), [*cuts[1:].tolist(), len(ends)], strict=True):
-            tables.append(self._parse_block(text, bounds[first : stop + 1], self.lines + first))
-        self.lines += len(ends)
-        if tables:
-            self._keep(pa.concat_tables(tables))
+        bounds = line_bounds(text)
+        if len(bounds) == 1:
+            return
+        templates, parser = find_templates(text, bounds), Parser()
+        table, of_line = parser.parse(templates.text), templates.of_line
+        self._faults |= self._by_line(parser.faults, of_line)
+        self._sessions |= self._by_line(parser.sessions, of_line)
+        kinds = pl.Series(table["kind"])
+        for name in kinds.unique().to_list():
+            self._keep(KINDS[name], table.filter((kinds == name).to_arrow()), templates)
+        self.lines += len(of_line)
+
+    def _by_line(self, by_template: dict[int, T], of_line: np.ndarray) -> dict[int, T]:
+        lines = np.flatnonzero(np.isin(of_line, list(by_template))).tolist()
+        return {self.lines + line: by_template[int(of_line[line])] for line in lines}
 
     def take_faults(self) -> list[tuple[int, str]]:
         """The lines refused since the last call, each with its cause."""
         faults, self._faults = sorted(self._faults.items()), {}
         return faults
 
-    def _parse_block(self, text: bytes, bounds: np.ndarray, first_line: int) -> pa.Table:
-        block = pa.py_buffer(text).slice(int(bounds[0]), int(bounds[-1] - bounds[0]))
-        # An empty line is its line feed and perhaps a carriage return.
-        filled = np.flatnonzero(np.diff(bounds) > 2)
-        table = _parse_in_bulk(block, len(filled)) if one_object_a_line(text, bounds, filled) else None
-        if table is None:
-            lines = enumerate(block.to_pybytes().split(b"\n"), first_line)
-            repaired = {number: clean for number, line in lines if (clean := self._check_line(number, line))}
-            table = (
-                _read(pa.py_buffer(b"\n".join(repaired.values()))) if repaired else _BULK_SCHEMA.empty_table()
-            )
-            return table.append_column("order", pa.array(repaired.keys(), pa.uint32()))
-        for row in filled[pl.Series(table["kind"]).eq(SESSION.name).to_numpy()].tolist():
-            self._check_line(first_line + row, text[bounds[row] : bounds[row + 1]])
-        return table.append_column("order", pa.array(filled + first_line, pa.uint32()))
-
-    def _check_line(self, number: int, line: bytes) -> bytes | None:
-        """The line as the bulk parser likes it, or None if it is empty or refused."""
-        if not line.strip():
-            return None
-        try:
-            if len(line) > MAX_LINE_BYTES:
-                raise ValueError(f"the line is longer than {MAX_LINE_BYTES} bytes")
-            record = orjson.loads(line)
-            if type(record) is not dict:
-                raise ValueError("a record must be a JSON object")
-            record = {name.lower(): value for name, value in record.items()}
-            name = record.get("kind")
-            if type(name) is not str or (kind := KINDS.get(name.lower())) is None:
-                raise ValueError(f"`kind` must be one of {', '.join(KINDS)}")
-            source, values = checked_values(SOURCE_FIELDS, record), checked_values(kind.fields, record)
-        except orjson.JSONDecodeError as error:
-            self._faults[number] = f"not JSON: {error.msg}, at column {error.colno}"
-        except ValueError as error:
-            self._faults[number] = str(error)
-        else:
-            if kind is SESSION:
-                self._sessions[number], values = Session(**values), {}
-            return orjson.dumps({"kind": kind.name, **source, **values})
-        return None
-
-    def _keep(self, table: pa.Table) -> None:
-        kinds = pl.Series(table["kind"])
-        for name in kinds.unique().to_list():
-            kind = KINDS[name]
-            wanted = [
-                s.name for s in kind.fields if name in TABLE_KINDS and (s.required or _used(table, s.name))
-            ]
-            rows = pl.DataFrame(table.select(["order", *_SOURCE_COLUMNS, *wanted])).filter(kinds == name)
-            rows, faulty = split_faulty(rows, field_faults(SOURCE_FIELDS) | record_faults(kind, wanted))
-            self._faults = dict(faulty.select("order", "cause").iter_rows()) | self._faults
-            self._rows.setdefault(name, []).append(rows)
+    def _keep(self, kind: Kind, table: pa.Table, templates: Templates) -> None:
+        """Makes a row for each line whose template is in the table, and keeps the valid ones."""
+        fields = kind.fields if kind.name in TABLE_KINDS else ()
+        wanted = [spec.name for spec in fields if spec.required or table[spec.name].null_count < len(table)]
+        row_of_template = np.full(templates.of_line.max() + 1, -1)
+        row_of_template[table["order"].to_numpy()] = np.arange(len(table))
+        row_of_line = row_of_template[templates.of_line]
+        lines = np.flatnonzero(row_of_line >= 0)
+        rows = pl.DataFrame(table.select([*_SOURCE_COLUMNS, *wanted]).combine_chunks())[row_of_line[lines]]
+        rows = rows.with_columns(
+            pl.Series("order", lines + self.lines, pl.UInt32),
+            *(
+                # Where a key stands twice, the last counts, and the first is the one that was taken out.
+                pl.when(pl.col(name) == 0)
+                .then(numbers[lines].fill_null(0).cast(rows[name].dtype))
+                .otherwise(name)
+                .alias(name)
+                for name, numbers in templates.numbers.items()
+                if name in wanted
+            ),
+        )
+        rows, faulty = split_faulty(rows, field_faults(SOURCE_FIELDS) | record_faults(kind, wanted))
+        self._faults = dict(faulty.select("order", "cause").iter_rows()) | self._faults
+        self._rows.setdefault(kind.name, []).append(rows)
 
     def stretches(self) -> list[Stretch]:
         """Everything parsed so far, with each source's stretches in order."""
@@ -155,38 +130,6 @@ def _find_stretches(rows: dict[str, pl.DataFrame], lines: int) -> tuple[list[Str
     stretch_of_line[placed["order"].to_numpy()] = numbers.to_numpy()
     found = groups.select(*_SOURCE_COLUMNS, ends).iter_rows()
     return [Stretch(Source(*source), ends=ended) for *source, ended in found], stretch_of_line
-
-
-def _used(table: pa.Table, column: str) -> bool:
-    return bool(table[column].null_count < table.num_rows)
-
-
-def one_object_a_line(text: bytes, bounds: np.ndarray, filled: np.ndarray) -> bool:
-    """Arrow ignores line ends, so that its rows are our lines only if each line looks like one object."""
-    data, lengths = np.frombuffer(text, "u1"), np.diff(bounds)
-    last = bounds[filled + 1] - 2
-    last -= data[last] == ord("\r")
-    return bool(
-        len(filled)
-        and lengths.max() <= MAX_LINE_BYTES
-        and (data[bounds[filled]] == ord("{")).all()
-        and (data[last] == ord("}")).all()
-    )
-
-
-def _read(block: pa.Buffer) -> pa.Table:
-    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=block.size + 1)
-    return pyarrow.json.read_json(pa.BufferReader(block), reading, _PARSING)
-
-
-def _parse_in_bulk(block: pa.Buffer, lines: int) -> pa.Table | None:
-    try:
-        table = _read(block)
-        table.validate(full=True)
-    except pa.ArrowException:
-        return None
-    known = pl.Series(table["kind"]).is_in(list(KINDS)).fill_null(False).all()
-    return table if known and table.num_rows == lines else None
 
 
 def encode_lines(

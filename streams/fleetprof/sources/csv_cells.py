@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from fleetprof.records.json_lines import MAX_LINE_BYTES
+from fleetprof.records.json_parser import MAX_LINE_BYTES
 from fleetprof.sources.context import RowProblems
 from fleetprof.sources.csv_numbers import BLANKS, column_mark, plain_number
 from fleetprof.sources.text_pieces import read_pieces

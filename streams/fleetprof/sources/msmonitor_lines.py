@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.json
 
-from fleetprof.records.json_lines import MAX_LINE_BYTES, one_object_a_line
+from fleetprof.records.json_parser import MAX_LINE_BYTES, one_object_a_line
 from fleetprof.records.kinds import REQUIRED, Field
 from fleetprof.records.rules import checked_values
 from fleetprof.sources.context import RowProblems

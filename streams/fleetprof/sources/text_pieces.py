@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import IO
 
 from fleetprof.errors import BadInputError
-from fleetprof.records.json_lines import MAX_LINE_BYTES
+from fleetprof.records.json_parser import MAX_LINE_BYTES
 
 PIECE_CHARACTERS = 16 * 2**20
 _HEAD_CHARACTERS = 2**18
