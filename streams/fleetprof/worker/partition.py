@@ -10,6 +10,7 @@ from fleetprof.broker.rejected import Rejection
 from fleetprof.broker.topics import Layout
 from fleetprof.engine.tally import NO_SLOT
 from fleetprof.errors import FleetprofError
+from fleetprof.records.frame import is_frame
 from fleetprof.records.kinds import TOPICS
 from fleetprof.records.results import Results
 from fleetprof.store.store import Store
@@ -79,7 +80,7 @@ class Partition:
             self.lane.engine.tally.add(NO_SLOT, "message", "lost", fetch.expired, "Kafka deleted them unread")
         self.next_offsets[fetch.topic] = fetch.stop
         self._inbox += fetch.messages
-        self.inbox_bytes += sum(len(message.value) + 200 for message in fetch.messages)
+        self.inbox_bytes += sum(_weight(message.value) for message in fetch.messages)
 
     def process(self, store: Store) -> None:
         """Takes the inbox through the engine. After StoreUnavailableError, call it again."""
@@ -127,3 +128,8 @@ class Partition:
     def fill_outbox(self, results: Results) -> None:
         self.lane.outbox = outbox.fill(results, [rejection.to_message() for rejection in self._rejections])
         self._rejections, self._rejected_bytes = [], 0
+
+
+def _weight(value: bytes) -> int:
+    """JSON holds far fewer records than a frame of its size, and each pass has a fixed cost."""
+    return 50 + len(value) // (1 if is_frame(value) else 6)
