@@ -6,6 +6,8 @@ import click
 
 from fleetprof.cli.collect import collect
 from fleetprof.cli.demo import demo
+from fleetprof.cli.diff import diff
+from fleetprof.cli.findings import findings
 from fleetprof.cli.logs import start_logging
 from fleetprof.cli.rejected import rejected
 from fleetprof.cli.report import report
@@ -28,7 +30,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[collect, demo, rejected, report, sample, sanitize, simulate, store, worker],
+    commands=[collect, demo, diff, findings, rejected, report, sample, sanitize, simulate, store, worker],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(package_name="fleetprof")

@@ -1,3 +1,4 @@
+import re
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,12 +19,37 @@ from fleetprof.cli.options import (
 )
 from fleetprof.cli.pacing import simulated_steps
 from fleetprof.errors import FleetprofError
+from fleetprof.simulate.spec import FAULT_SIZES, Fault, FleetSpec
 from fleetprof.wording import plural
 
 if TYPE_CHECKING:
     from fleetprof.records.frame import Frame
 
-_DEFAULT_SECONDS = 10
+_DEFAULT_SECONDS, _LONGEST_SECONDS = 10, 10**8
+
+
+def _seconds(text: str) -> float:
+    if not (found := re.fullmatch(r"([\d.]+)([smhd]?)", text)):
+        raise ValueError(f"give a length such as 90s, 20m or 2h, not {text!r}")
+    return float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1)
+
+
+def _fault(text: str) -> Fault:
+    kind, _, rest = text.partition(":")
+    readers: dict[str, Any] = {
+        "at": _seconds,
+        "for": _seconds,
+        "size": float,
+        "rank": int,
+        "op": str,
+        "version": str,
+    }
+    fields = {}
+    for name, _, value in (part.partition("=") for part in rest.split(",") if part):
+        if name not in readers:
+            raise ValueError(f"a fault takes {', '.join(readers)}, not {name!r}")
+        fields["seconds" if name == "for" else name] = readers[name](value)
+    return Fault(kind, **fields)
 
 
 @click.command(short_help="Make a synthetic fleet's records.")
@@ -35,7 +61,7 @@ _DEFAULT_SECONDS = 10
 @store_option("Run the engine here and write to this store.")
 @option(
     "--seconds",
-    type=click.FloatRange(0, 10**8, min_open=True),
+    type=click.FloatRange(0, _LONGEST_SECONDS, min_open=True),
     help="How long.  [default: 10; with --live, until stopped]",
 )
 @option(
@@ -71,6 +97,20 @@ _DEFAULT_SECONDS = 10
 @option("--workload", help="The job's name.  [default: sim-train or sim-decode]")
 @option("--host-prefix", default="sim", help="Hosts are PREFIX-000 and so on.")
 @option("--seed", type=click.IntRange(0), default=0, help="Another seed is another run of the same job.")
+@option(
+    "--fault",
+    "faults",
+    multiple=True,
+    type=_fault,
+    metavar="KIND[:KEY=VALUE,...]",
+    help=f"Inject {', '.join(FAULT_SIZES)}. Keys: at, for, size, rank, op, version. Can be repeated.",
+)
+@option(
+    "--history",
+    type=_seconds,
+    metavar="LENGTH",
+    help="With --store: first write this much of the past, such as 30m, straight as result rows.",
+)
 @task_rows_option
 @kafka_options()
 @spool_options
@@ -81,6 +121,7 @@ def simulate(
     seconds: float | None,
     live: bool,
     start: int | None,
+    history: float | None,
     task_rows: bool,
     spool: Path | None,
     spool_mb: int,
@@ -92,13 +133,23 @@ def simulate(
     \b
       fleetprof simulate --out ./fleet --devices 2 --seconds 3
       fleetprof simulate --brokers kafka:9092 --model decode --mode graph --live
+      fleetprof simulate --store ./store --history 30m --fault slowdown:at=20m,version=9.0
     """
     chosen = choose_one(out=out, store=store, brokers=kafka)
-    from fleetprof.simulate.fleet import Fleet, FleetSpec
+    if history and (chosen != "store" or history > _LONGEST_SECONDS):
+        raise click.UsageError("--history needs --store, and a length of three years at most")
+    spec["memory"] |= any(fault.kind == "leak" for fault in spec["faults"])
+    try:
+        job = FleetSpec(**spec)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    from fleetprof.simulate.fleet import Fleet
 
     seconds = seconds or (None if live else _DEFAULT_SECONDS)
-    start_ns = start or time.time_ns() - (0 if live else int((seconds or 0) * 10**9))
-    fleet, problems = Fleet(FleetSpec(**spec), start_ns), Problems()
+    past_ns = int((history or 0) * 10**9)
+    origin_ns = start or time.time_ns() - past_ns - (0 if live else int((seconds or 0) * 10**9))
+    start_ns = origin_ns + past_ns
+    fleet, problems = Fleet(job, start_ns, origin_ns=origin_ns), Problems()
 
     def flushes() -> Iterator[Iterable["Frame"]]:
         with progress("Simulating") as advance:
@@ -114,11 +165,21 @@ def simulate(
             for frames in flushes():
                 publisher.send(frames)
     elif store and chosen == "store":
+        if history:
+            _write_history(job, origin_ns, start_ns, store)
         _to_store(flushes(), store, task_rows)
     elif out:
         _to_files(flushes(), out)
     say(f"Simulated {fleet.tasks:,} tasks on {plural(spec['devices'], 'device')}.")
     problems.exit()
+
+
+def _write_history(job: FleetSpec, start_ns: int, end_ns: int, location: str) -> None:
+    from fleetprof.simulate.history import fill
+    from fleetprof.store.store import Store
+
+    with progress("Writing history") as advance:
+        fill(Store(location, create=True), job, start_ns, end_ns, advance)
 
 
 def _to_store(flushes: Iterable[Iterable["Frame"]], location: str, task_rows: bool) -> None:

@@ -9,10 +9,10 @@ import pyarrow as pa
 from fleetprof.records.columns import Records, to_batch, with_defaults
 from fleetprof.records.kinds import COMMUNICATION, KEY_COLUMNS, NO_ID, TASK, TASK_INFO, Kind
 from fleetprof.simulate.program import Ints, Program
+from fleetprof.simulate.run import TASK_IDS, Run
 from fleetprof.simulate.spec import FleetSpec
 from fleetprof.simulate.timeline import Queue, Spans
 
-TASK_IDS = 2**16
 _EAGER_STREAM, _FIRST_GRAPH_STREAM = 2, 16
 _GROUP = "586"
 
@@ -25,12 +25,12 @@ def table(kind: Kind, **columns: Any) -> pa.RecordBatch:
 class Launches:
     """A record's `order` is the place of its task among those given."""
 
-    def __init__(self, spec: FleetSpec, program: Program, random: np.random.Generator) -> None:
+    def __init__(self, run: Run) -> None:
+        spec, program = run.spec, run.program
         self._program = program
         self._graph = spec.mode == "graph"
         self._reusable = self._graph or not spec.mark_single_use
-        # Profiling begins when the process has already run for a while.
-        self._first_task_id = random.integers(TASK_IDS, size=spec.devices)
+        self._first_task_id = run.first_task_ids
         mixed = np.array([kernel.task_type == "MIX_AIC" for kernel in program.kernels])
         self._slot_context = np.where(mixed[program.slot_kernel], 0, NO_ID).astype("u4")
         step_first = np.searchsorted(program.slot_step, program.slot_step)

@@ -35,13 +35,22 @@ class Noise:
         self._device_factor = random.lognormal(0, _SPREAD_BETWEEN_DEVICES, (devices, 1))
         self._lateness = _LATENESS * np.exp(_LATENESS_SHIFT_BETWEEN_RUNS * np.clip(random.normal(), -2, 1.5))
 
-    def durations(self, kernels: Ints) -> Ints:
-        shape = (len(self._device_factor), len(kernels))
+    def medians(self) -> Floats:
+        medians: Floats = self._device_factor * self._median_ns
+        return medians
+
+    def factors(self, kernels: Ints, rows: int) -> Floats:
+        """Single executions, as multiples of their medians."""
+        shape = (rows, len(kernels))
         factor: Floats = np.exp(self._random.standard_normal(shape) * self._spread[kernels])
         luck = self._random.random(shape)
         factor[luck < self._slow_chance[kernels]] *= _SLOW_MODE_FACTOR
         tail = luck > 1 - _TAIL_CHANCE
         factor[tail] *= np.minimum(1 + self._random.pareto(_TAIL_INDEX, tail.sum()), _TAIL_CAP)
+        return factor
+
+    def durations(self, kernels: Ints) -> Ints:
+        factor = self.factors(kernels, len(self._device_factor))
         factor *= self._device_factor
         factor *= self._median_ns[kernels]
         return np.ceil(factor).astype(np.int64)

@@ -1,6 +1,7 @@
 """Every step that a job can run, laid end to end as arrays. A *slot* is one kernel's place in them."""
 
 from collections import defaultdict
+from copy import copy
 from dataclasses import replace
 from math import ceil
 
@@ -45,6 +46,12 @@ class Program:
         self.gap_ns = round(_GAP_SHARE * period_ns)
         work = np.add.reduceat(self.kernel_ns[self.slot_kernel] + self.gap_ns, self.segment_first)
         self.segment_ns: Ints = np.rint(work / (_BUSY_SHARE + _GAP_SHARE)).astype(np.int64)
+
+    def with_kernels(self, kernels: list[Kernel]) -> "Program":
+        """The same steps and times, with other descriptions of the kernels."""
+        changed = copy(self)
+        changed.kernels = kernels
+        return changed
 
 
 def _steps(model: Model, sizes: int) -> list[list[Segment]]:

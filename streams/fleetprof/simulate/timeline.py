@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleetprof.simulate.noise import Noise
-from fleetprof.simulate.program import Ints, Program
-from fleetprof.simulate.spec import FleetSpec
+from fleetprof.simulate.program import Ints
+from fleetprof.simulate.run import Run
 
 _TASKS_A_BLOCK = 200_000
 
@@ -62,13 +61,14 @@ class Queue:
 
 
 class Timeline:
-    def __init__(self, spec: FleetSpec, program: Program, start_ns: int, random: np.random.Generator) -> None:
+    def __init__(self, run: Run, start_ns: int) -> None:
+        spec = run.spec
         self.tasks, self.collectives = Queue(spec.devices), Queue(spec.devices)
-        self._program = program
-        self._noise = Noise(program, spec.devices, random)
+        self._program, self._noise = run.program, run.noise
+        self._faults = run.faults if spec.faults else None
         self._host_firsts = np.arange(0, spec.devices, spec.devices_per_host)
         self._device_host = np.arange(spec.devices) // spec.devices_per_host
-        self._blocks = _blocks_of_segments(program, spec.devices, random)
+        self._blocks = self._blocks_of_segments(spec.devices, run.random)
         self._due_ns = self._drawn_ns = start_ns
         self._host_free_ns = np.full((len(self._host_firsts), 1), start_ns)
 
@@ -89,10 +89,16 @@ class Timeline:
         firsts = np.cumsum(lengths) - lengths
         slots = np.arange(lengths.sum()) + np.repeat(program.segment_first[segments] - firsts, lengths)
         durations = self._noise.durations(program.slot_kernel[slots])
+        lateness = self._noise.lateness(allowed)
+        if self._faults:
+            due = max(self._due_ns, self._drawn_ns) + np.cumsum(allowed) - allowed
+            slowness = self._faults.slowness(program.slot_kernel[slots], np.repeat(due, lengths))
+            durations = (durations * slowness).astype(np.int64)
+            lateness += (self._faults.starvation(due) * allowed).astype(np.int64)
 
         # `running + offset` is when a task ends, counted from the beginning of its segment.
         running = np.cumsum(durations + program.gap_ns, axis=1)
-        offset = self._noise.lateness(allowed) - (running[:, firsts] - durations[:, firsts])
+        offset = lateness - (running[:, firsts] - durations[:, firsts])
         # A device joins the collective half way and computes on. It ends after the last device has joined.
         joined = running[:, firsts + (lengths - 1) // 2] + offset
         exchanged = self._latest_on_host(joined) + self._noise.transfers(allowed, len(self._host_firsts))
@@ -116,11 +122,16 @@ class Timeline:
         self._host_free_ns = begin[:, -1:] + needed[:, -1:]
         return begin
 
-
-def _blocks_of_segments(program: Program, devices: int, random: np.random.Generator) -> Iterator[Ints]:
-    """Endless rounds, each of which runs every step once, in an order of its own."""
-    a_block = max(1, int(_TASKS_A_BLOCK / devices / program.segment_length.mean()))
-    while True:
-        segments = np.argsort(random.permutation(program.steps)[program.segment_step], kind="stable")
-        for first in range(0, len(segments), a_block):
-            yield segments[first : first + a_block]
+    def _blocks_of_segments(self, devices: int, random: np.random.Generator) -> Iterator[Ints]:
+        """Endless rounds, each of which runs every step once, in an order of its own, then any repeats."""
+        program = self._program
+        a_block = max(1, int(_TASKS_A_BLOCK / devices / program.segment_length.mean()))
+        while True:
+            segments = np.argsort(random.permutation(program.steps)[program.segment_step], kind="stable")
+            if self._faults:
+                repeated = np.repeat(np.arange(program.steps), self._faults.step_repeats(self._drawn_ns) - 1)
+                segments = np.hstack(
+                    [segments, *(np.flatnonzero(program.segment_step == s) for s in repeated)]
+                )
+            for first in range(0, len(segments), a_block):
+                yield segments[first : first + a_block]

@@ -1,0 +1,264 @@
+"""`diff`: two selections compared signature by signature, with the detectors' statistics."""
+
+import numpy as np
+import polars as pl
+
+from fleetprof.engine.arrays import Array
+from fleetprof.engine.descriptions import Interner
+from fleetprof.errors import FleetprofError
+from fleetprof.findings.baselines import SMALLEST_SHIFT
+from fleetprof.findings.levels import (
+    MAJOR_RUN_NOISE,
+    MAJOR_SHARE,
+    MATCHED,
+    MINOR_RUN_NOISE,
+    common_noise,
+    group_medians,
+    levels,
+)
+from fleetprof.records.results import DURATIONS
+from fleetprof.views.cells import microseconds, readable_time, text, trimmed
+from fleetprof.views.rules import KERNEL, TYPED
+from fleetprof.views.view import Selection, View
+from fleetprof.wording import plural
+
+_KEY = [*MATCHED, "collective"]
+_SIDES = ("before", "after")
+# In standard deviations: enough that hundreds of signatures pass without a false verdict.
+_Z = 3.5
+# With fewer calls than this on a device, their spread is not known, and one call can be this far off.
+_FEW_CALLS, _SINGLE_CALL_NOISE = 10, 0.12
+# Launch overheads move a kernel's time by this much between runs, however short it is.
+_JITTER_NS = 100
+# `unchanged` is only said where a change of this size would have been seen.
+_LARGEST_UNSEEN = 0.15
+
+
+def compare(before: Selection, after: Selection) -> View:
+    """Rows have the most time lost first. See docs/diff.md for their fields."""
+    sides, notes = _alike([_rows(before), _rows(after)])
+    old, new = (
+        _signatures(rows).rename(lambda n, s=side: n if n in _KEY else f"{n}_{s}")
+        for side, rows in zip(_SIDES, sides, strict=True)
+    )  # type: ignore[misc]
+    both = old.join(new, _KEY, "full", nulls_equal=True, coalesce=True)
+    data = _judged(both.with_columns(pl.col("^(count|total_ns)_.*$").fill_null(0)))
+    if data.filter(~pl.col("collective"), pl.col("input_shapes").is_null()).height:
+        notes.append(
+            "Some kernels have no shapes, so their evidence is weaker: their inputs may have changed."
+        )
+    if data["collective"].any():
+        notes.append(
+            "A collective's time is mostly waiting for other ranks, so it is never slower or faster."
+        )
+    return _view(data, notes)
+
+
+def proven_loss(view: View) -> float:
+    """The time that `slower` signatures lose, as a share of what all kernels would have taken without that."""
+    kernels = view.data.filter(~pl.col("collective"))
+    lost = float(kernels.filter(verdict="slower")["lost_ns"].sum())
+    return lost / max(1.0, float(kernels["total_ns_after"].sum()) - lost)
+
+
+def _rows(selection: Selection) -> pl.DataFrame:
+    columns = ("source", "task_type", "input_formats", *DURATIONS)
+    kernels = selection.scan("op").filter(KERNEL).select(*columns, **MATCHED, typed=TYPED, collective=False)
+    collectives = selection.scan("communication").select(*columns, **MATCHED, typed=TYPED, collective=True)
+    return pl.concat([kernels, collectives]).collect()
+
+
+def _alike(sides: list[pl.DataFrame]) -> tuple[list[pl.DataFrame], list[str]]:
+    """Where one side was recorded in less detail, the other's is dropped too."""
+    for side, rows in zip(_SIDES, sides, strict=True):
+        if rows.is_empty():
+            raise FleetprofError(f"there are no kernels in what is to be compared as {side.upper()}")
+    kernels = [rows.filter(~pl.col("collective")) for rows in sides]
+    shaped, typed = (
+        {rows.select(test.any()).item() for rows in kernels}
+        for test in (pl.col("input_shapes").is_not_null(), pl.col("typed"))
+    )
+    notes = []
+    if len(typed) > 1:
+        # A kernel is named aclnnAdd_AddAiCore_Add, or Add, or Add12 in a graph.
+        name = pl.col("op_type").str.extract(r"([^_/]+)$").fill_null(pl.col("op_type"))
+        types = pl.concat(kernels).filter("typed")["op_type"].unique().implode()
+        plain = name.str.replace(r"\d+$", "")
+        guess = (
+            pl.when(name.is_in(types)).then(name).when(plain.is_in(types)).then(plain).otherwise("op_type")
+        )
+        sides = [
+            rows.with_columns(
+                op_type=pl.when(pl.col("typed") | pl.col("collective")).then("op_type").otherwise(guess)
+            )
+            for rows in sides
+        ]
+        notes.append(
+            "One side has no op types, as in a level-0 capture, so they are taken from kernel names."
+        )
+    if len(shaped) > 1:
+        blank = dict.fromkeys(("input_shapes", "input_dtypes", "input_formats"), pl.lit(None, pl.String))
+        sides = [rows.with_columns(**blank) for rows in sides]
+        notes.append("One side has no shapes, so the other's are left out.")
+    return sides, notes
+
+
+def _signatures(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each signature's level is the median over its sessions, so that one slow device does not decide it."""
+    names = Interner(rows.select(_KEY).schema)
+    signature = names.numbers(rows.select(_KEY)).astype("i8")
+    sources, source = np.unique(rows["source"].to_numpy(), return_inverse=True)
+    keys, group = np.unique(signature * len(sources) + source, return_inverse=True)
+    of, size = keys // len(sources), names.rows.height
+    cells = levels(rows, group, names.rows["input_shapes"].is_null().to_numpy()[of])
+    # A session with far fewer calls than the others has no vote.
+    calls = np.bincount(of, cells["count"])
+    votes = 10 * cells["count"] * np.bincount(of)[of] >= calls[of]
+    voters, of_voter = cells.where(votes), of[votes]
+    level, sessions = group_medians(of_voter, voters["level"], size)
+    few = (voters["count"] < _FEW_CALLS) * _SINGLE_CALL_NOISE / np.sqrt(voters["count"])
+    error = np.bincount(of_voter, np.maximum(voters["error"], few)) / sessions
+    scatter = 1.48 * group_medians(of_voter, np.abs(voters["level"] - level[of_voter]), size)[0]
+    usual = (
+        rows.select("task_type", "input_formats", "count", signature=signature)
+        .group_by("signature", "task_type", "input_formats")
+        .agg(pl.sum("count"))
+        .sort("signature", "count", "task_type", "input_formats")
+        .unique("signature", keep="last", maintain_order=True)
+    )
+    return names.rows.hstack(usual.select("task_type", "input_formats")).with_columns(
+        count=calls.astype("i8"),
+        total_ns=np.bincount(of, cells["total"]).astype("i8"),
+        level=level,
+        error=np.maximum(error, scatter) * np.where(sessions > 2, 1.2, 1) / np.sqrt(sessions),
+        width=group_medians(of_voter, voters["width"], size)[0],
+    )
+
+
+def _noise(both: pl.DataFrame, shift: Array) -> Array:
+    """The standard deviation of each shift, were nothing changed but the run."""
+    time = both.select(pl.col("total_ns_before") * ~pl.col("collective")).to_series().to_numpy()
+    major, known = time >= MAJOR_SHARE * time.sum(), (shift == shift) & (time > 0)
+    error = np.hypot(both["error_before"].to_numpy(), both["error_after"].to_numpy())
+    runs = np.where(
+        major,
+        max(common_noise(shift[known & major], MAJOR_RUN_NOISE), MAJOR_RUN_NOISE / 2),
+        max(common_noise(shift[known & ~major], MINOR_RUN_NOISE), MINOR_RUN_NOISE / 2),
+    )
+    return np.sqrt(error**2 + runs**2 + (_JITTER_NS / np.exp(both["level_before"].to_numpy())) ** 2)  # type: ignore[no-any-return]
+
+
+def _judged(both: pl.DataFrame) -> pl.DataFrame:
+    shifts = (both["level_after"] - both["level_before"]).to_numpy()
+    shift, floor = pl.col("shift"), pl.col("floor")
+    calls_before, calls_after = pl.col("count_before"), pl.col("count_after")
+    total_before, total_after = pl.col("total_ns_before"), pl.col("total_ns_after")
+    # Without shapes, the quick calls and the slow ones must both have moved.
+    proven = (shift.abs() > floor) & ((pl.col("width_after") - pl.col("width_before")).abs() < shift.abs())
+    # The level leaves the tails out, but time that went into them must not be called unchanged.
+    mean_shift = ((total_after / calls_after) / (total_before / calls_before)).log()
+    steady = (pl.max_horizontal(floor, shift.abs(), mean_shift.abs()) <= _LARGEST_UNSEEN) & (
+        shift.abs() <= floor
+    )
+    verdict = (
+        pl.when(calls_before == 0)
+        .then(pl.lit("new"))
+        .when(calls_after == 0)
+        .then(pl.lit("gone"))
+        .when(proven & ~pl.col("collective"))
+        .then(pl.when(shift > 0).then(pl.lit("slower")).otherwise(pl.lit("faster")))
+        .when(steady)
+        .then(pl.lit("unchanged"))
+        .otherwise(pl.lit("inconclusive"))
+    )
+    per_call = (total_after * (1 - (-shift).exp())).fill_null(0)
+    from_calls = ((calls_after - calls_before) * (total_before / calls_before).fill_nan(None)).fill_null(
+        total_after
+    )
+    return (
+        both.with_columns(
+            shift=pl.Series(shifts).fill_nan(None),
+            floor=pl.Series(np.maximum(_Z * _noise(both, shifts), SMALLEST_SHIFT)).fill_nan(None),
+        )
+        .select(
+            *MATCHED,
+            verdict=verdict,
+            change=(shift.exp() - 1).round(4),
+            noise_floor=(floor.exp() - 1).round(4),
+            lost_ns=(per_call * ~pl.col("collective")).round().cast(pl.Int64, strict=False),
+            calls_change=pl.when(calls_before > 0).then(calls_after / calls_before - 1).round(4),
+            calls_ns=from_calls.round().cast(pl.Int64, strict=False),
+            **{f"typical_ns_{side}": pl.col(f"level_{side}").exp().round(1) for side in _SIDES},
+            **{
+                f"{name}_{side}": f"{name}_{side}"
+                for name in ("count", "total_ns", "task_type", "input_formats")
+                for side in _SIDES
+            },
+            collective="collective",
+        )
+        .sort("lost_ns", "calls_ns", *MATCHED, descending=[True, True, False, False, False], nulls_last=True)
+    )
+
+
+def _signed_percent(column: str) -> pl.Expr:
+    value = (100 * pl.col(column)).round(1) + 0.0
+    return pl.format("{}{}%", pl.when(value > 0).then(pl.lit("+")).otherwise(pl.lit("")), value)
+
+
+def _signed_time(column: str) -> pl.Expr:
+    sign = pl.when(pl.col(column) < 0).then(pl.lit("-")).otherwise(pl.lit("+"))
+    return pl.when(pl.col(column) != 0).then(sign + readable_time(f"{column}_size"))
+
+
+def _view(data: pl.DataFrame, notes: list[str]) -> View:
+    csv = {
+        "OP Type": text("op_type"),
+        "Input Shapes": text("input_shapes"),
+        "Input Data Types": text("input_dtypes"),
+        "Verdict": pl.col("verdict"),
+        "Change(%)": trimmed(100 * pl.col("change")),
+        "Noise Floor(%)": trimmed(100 * pl.col("noise_floor")),
+        "Lost(us)": microseconds("lost_ns"),
+        "From Calls(us)": microseconds("calls_ns"),
+    }
+    for side in _SIDES:
+        csv |= {
+            f"Count {side.title()}": pl.col(f"count_{side}"),
+            f"Typical Time {side.title()}(us)": microseconds(f"typical_ns_{side}"),
+            f"Total Time {side.title()}(us)": microseconds(f"total_ns_{side}"),
+            f"Core Type {side.title()}": text(f"task_type_{side}"),
+            f"Input Formats {side.title()}": text(f"input_formats_{side}"),
+        }
+    table = {
+        "Op": pl.col("op_type"),
+        "Shapes": pl.col("input_shapes"),
+        "Verdict": pl.col("verdict"),
+        "Change": _signed_percent("change"),
+        "Noise": pl.format("{}%", (100 * pl.col("noise_floor")).round(1)),
+        "Before": readable_time("typical_ns_before"),
+        "After": readable_time("typical_ns_after"),
+        "Lost": _signed_time("lost_ns"),
+        "Calls": pl.format("{} → {}", "count_before", "count_after"),
+        "From calls": _signed_time("calls_ns"),
+    }
+    moves = [
+        pl.when(pl.col(f"{name}_before") != pl.col(f"{name}_after")).then(
+            pl.format("{} → {}", f"{name}_before", f"{name}_after")
+        )
+        for name in ("task_type", "input_formats")
+    ]
+    if data.select(pl.coalesce(moves).is_not_null().any()).item():
+        table["Also changed"] = pl.coalesce(moves)
+    # People see what is proven first.
+    shown = data.with_columns(pl.col("lost_ns", "calls_ns").abs().name.suffix("_size")).sort(
+        pl.col("verdict").replace_strict({"slower": 0, "faster": 1, "new": 2, "gone": 2}, default=3),
+        maintain_order=True,
+    )
+    view = View("Differences", data, csv, table, notes, shown)
+    counts = ", ".join(
+        f"{count:,} {verdict}"
+        for verdict, count in shown.group_by("verdict", maintain_order=True).len().rows()
+    )
+    loss = f" The slower ones add {proven_loss(view):.1%} to kernel time." if proven_loss(view) else ""
+    notes.insert(0, f"{plural(data.height, 'signature')}: {counts}.{loss}")
+    return view
