@@ -1,7 +1,8 @@
 import pytest
 
+from fleetprof.pmu.planning import GROUPS
 from fleetprof.sampling.lifecycle import Collection, OutOfOrderError, State
-from fleetprof.sampling.passes import GROUPS, Pass, pass_of_group
+from fleetprof.sampling.passes import Pass, pass_of_group
 from fleetprof.sampling.rules import InvalidSettingError
 
 ARGUMENTS = {"start": ["job-1"], "start_pass": [pass_of_group("Memory")]}

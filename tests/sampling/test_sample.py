@@ -79,6 +79,15 @@ def test_groups_rotate_across_restarts(sample, config):
     assert job.groups[8:] == ["ResourceConflictRatio", "L2Cache", "PipeUtilization", "PipeUtilization"]
 
 
+def test_only_the_groups_that_hold_the_wanted_metrics_are_asked_for(sample, config):
+    with DynamicJob(config) as job:
+        assert (
+            sample("--count", 3, "--metrics", "aiv_vec_ratio,main_mem_read_bw(GB/s),mte2_ratio").exit_code
+            == 0
+        )
+    assert job.groups == ["PipeUtilization", "Memory", "PipeUtilization"]
+
+
 def test_slots_are_stable_and_spread_over_the_interval():
     interval, now = 600_000, 1_800_000_000_000
     slots = [next_slot_ms(f"npu-{number}", interval, now) for number in range(1000)]

@@ -29,10 +29,10 @@ def _by(rule: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter,
     return check
 
 
-def _group_passes(names: str) -> list["Pass"]:
-    from fleetprof.sampling.passes import pass_of_group
+def _planned_passes(names: str) -> list["Pass"]:
+    from fleetprof.sampling.passes import passes_for
 
-    return [pass_of_group(name) for name in names.split(",")]
+    return passes_for(names.split(","))
 
 
 def _event_pass(events: str) -> "Pass":
@@ -59,9 +59,10 @@ def _workload(name: str) -> str:
 @option("--now", is_flag=True, help="Take the first window at once, and not in this host's slot.")
 @option(
     "--metrics",
-    metavar="GROUP,...",
-    callback=_by(_group_passes),
-    help="The metric groups to rotate through.  [default: all but MemoryAccess]",
+    metavar="NAME,...",
+    callback=_by(_planned_passes),
+    help="Metrics or groups, such as bottleneck,l2_hit_rate,main_mem_read_bw,MemoryL0. Windows rotate "
+    "through the groups that hold them.  [default: all but MemoryAccess]",
 )
 @option(
     "--events",
@@ -120,10 +121,10 @@ def sample(
     """
     from fleetprof.collector.identity import this_host
     from fleetprof.sampling.dynamic_profile import DynamicProfile, WindowSettings
-    from fleetprof.sampling.passes import ROTATED_GROUPS, pass_of_group
+    from fleetprof.sampling.passes import ROTATED_GROUPS, passes_for
     from fleetprof.sampling.sampler import DutyCycle, Sampler
 
-    passes = [*(metrics or []), *events] or [pass_of_group(group) for group in ROTATED_GROUPS]
+    passes = [*(metrics or []), *events] or passes_for(ROTATED_GROUPS)
     job = DynamicProfile(config_dir, output, this_host(), WindowSettings(steps, warmup, first_rank, workload))
     cycle = DutyCycle(host or this_host(), interval, timeout, storage_limit, period, count, now)
     problems = Problems()

@@ -11,8 +11,14 @@ import pyarrow as pa
 from fleetprof.engine.arrays import Array, pack
 from fleetprof.engine.tally import Tally
 from fleetprof.records.columns import Records, with_defaults
-from fleetprof.records.kinds import Kind
-from fleetprof.records.rules import field_faults, record_faults, split_faulty
+from fleetprof.records.kinds import PMU, Kind
+from fleetprof.records.rules import (
+    field_faults,
+    names_in_metrics,
+    record_faults,
+    split_faulty,
+    value_count_faults,
+)
 
 
 @dataclass
@@ -36,7 +42,7 @@ def gather(kind: Kind, parts: Sequence[tuple[int, Records]], tally: Tally) -> Ta
     sizes = [table.num_rows for table in tables]
     if not sum(sizes):
         return None
-    rows = _stack(tables)
+    rows = _stack([table.drop_columns("values") for table in tables] if kind is PMU else tables)
     added = {
         "slot": np.repeat(np.array([parts[place][0] for place in places], "i4"), sizes),
         "order": np.repeat(np.array(places, "i8") << 32, sizes) + rows["order"].fill_null(0).to_numpy(),
@@ -58,14 +64,26 @@ def gather(kind: Kind, parts: Sequence[tuple[int, Records]], tally: Tally) -> Ta
             shared = shared.select(pl.when(causes.is_null()).then(pl.all()))
         shared = with_defaults(shared, kind.shared_fields)
     rows = rows.with_columns(pl.Series(name, values) for name, values in added.items())
-    if kind.name == "pmu":
-        rows = rows.with_columns(metrics=shared["metrics"].extend_constant(None, 1)[added["shared"]])
+    values = None
+    if kind is PMU:
+        # The values are most of the bytes, so they stay in their frames' buffers while the rest is judged.
+        values = pl.concat((pl.Series("values", table["values"]) for table in tables), rechunk=False)
+        layouts = shared.select("metrics", names=names_in_metrics()).select(pl.all().extend_constant(None, 1))
+        rows = (
+            rows.hstack(layouts[added["shared"]])
+            .with_row_index()
+            .with_columns(items=values.list.len().rechunk())
+        )
     rows, faulty = split_faulty(rows, faults)
     if faulty.height:
         for slot, cause, count in faulty.group_by("slot", "cause").len().iter_rows():
             tally.add(slot, kind.name, "invalid", count, cause)
     if any(table.null_count() for table in rows):
-        rows = with_defaults(rows, tuple(spec for spec in kind.fields if not spec.shared))
+        rows = with_defaults(
+            rows, tuple(spec for spec in kind.fields if spec.name in rows and not spec.shared)
+        )
+    if values is not None:
+        rows = rows.hstack([values[rows["index"]] if faulty.height else values])
     return Table(rows, shared) if rows.height else None
 
 
@@ -97,7 +115,9 @@ def _shared_faults(kind: Kind) -> dict[str, pl.Expr]:
 
 @cache
 def _faults(kind: Kind) -> dict[str, pl.Expr]:
-    faults = record_faults(kind, [*kind.schema.names, "metrics"])
+    faults = record_faults(kind, [name for name in kind.schema.names if name != "values"])
+    if kind is PMU:
+        faults |= value_count_faults(pl.col("items"), pl.col("names"))
     if "start_ns" in kind.schema.names:
         faults["it ends before it starts"] = pl.col("end_ns") < pl.col("start_ns")
     return faults

@@ -14,9 +14,9 @@ from fleetprof.pmu.sums import add_up, fold_signatures
 from fleetprof.pmu.terms import Calls, Terms
 from fleetprof.records.results import SIGNATURE, WINDOW_NS
 
-# Records whose values stay in the processor's cache.
-_ROWS_A_STEP = 16_384
-_ROWS_A_TURN = 512
+# Records whose values stay in the processor's cache. With a power of two, columns would evict each other.
+_ROWS_A_STEP = 12_008
+_ROWS_A_TURN = 128
 _NO_ROWS = Columns.empty(key="u8", slot="i4", window="i8", signature="i4")
 _COUNT, _TOTAL = "count", "total_ns"
 

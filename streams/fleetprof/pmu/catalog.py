@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from fleetprof.sources.raw.formulas import metric_groups
+from fleetprof.pmu.formulas import metric_groups
 
 Unit = Literal["ratio", "percent", "bandwidth", "count"]
 

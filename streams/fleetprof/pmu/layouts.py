@@ -16,7 +16,7 @@ from fleetprof.pmu.catalog import (
     Core,
     plain_name,
 )
-from fleetprof.sources.raw.formulas import Formula, metric_groups
+from fleetprof.pmu.formulas import Formula, metric_groups
 
 _EVENT = re.compile(r"0x[0-9a-f]{1,8}")
 _EXECUTE_GROUP = "PipelineExecuteUtilization"

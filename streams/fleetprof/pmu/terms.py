@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,8 @@ from fleetprof.pmu.catalog import (
     VECTOR,
     Core,
 )
+from fleetprof.pmu.formulas import Counted
 from fleetprof.pmu.layouts import CoreLayout, Layout
-from fleetprof.sources.raw.formulas import Counted
 
 # The bounds are wide, since garbage is far out and sound records are not exact: a ratio passes 1 when
 # its passes ran at different speeds, and msprof's time counts a last wave of blocks as a full one.
@@ -124,7 +125,8 @@ class Terms:
 
     def _clocks(self) -> Iterator[tuple[str, Array, Array]]:
         """Cycles are summed over blocks, so they give a clock only where each block had its own core."""
-        blocks, main = self._calls.blocks, None
+        blocks = self._calls.blocks
+        main: tuple[Any, ...] | None = None
         for core, values in self._cores.items():
             if CYCLES in values:
                 own = values[CYCLES], values.get(TIME, 0.0), core.fewest, core.most

@@ -2,6 +2,7 @@
 
 The layout: a fixed prefix, a JSON header, then one zstd block that holds an Arrow IPC record batch for each
 table the header lists. The format version fixes the tables' schemas, so frames do not repeat them.
+A `pmu` table may have a third part, which holds its `values` as packed_values.py describes.
 """
 
 import struct
@@ -14,7 +15,8 @@ import pyarrow as pa
 
 from fleetprof.errors import BadInputError
 from fleetprof.records.columns import Records
-from fleetprof.records.kinds import MAX_ID_BYTES, SESSION, SOURCE_FIELDS, TABLE_KINDS, TOPICS, Topic
+from fleetprof.records.kinds import MAX_ID_BYTES, PMU, SESSION, SOURCE_FIELDS, TABLE_KINDS, TOPICS, Topic
+from fleetprof.records.packed_values import pack_values, unpack_values
 from fleetprof.records.rules import checked_values
 from fleetprof.records.session import Session, Source
 
@@ -60,8 +62,9 @@ def is_frame(message: bytes) -> bool:
 def encode_frame(frame: Frame) -> bytes:
     sections, parts = [], []
     for name, table in frame.records.tables.items():
+        table, *packed = (name == PMU.name and pack_values(table)) or (table,)
         batches = [table, frame.records.shared[name]] if name in frame.records.shared else [table]
-        buffers = [batch.serialize() for batch in batches]
+        buffers = [*(batch.serialize() for batch in batches), *map(pa.py_buffer, packed)]
         sections.append([name, *(buffer.size for buffer in buffers)])
         parts += buffers
     header = {
@@ -154,14 +157,21 @@ def _read_tables(frame: Frame, sections: list[list[Any]], compressed: memoryview
             raise ValueError("a table has more rows than bytes")
         return batch
 
-    for name, size, *shared_size in sections:
+    for name, size, *more_sizes in sections:
         kind = TABLE_KINDS[name]
         if kind.topic != frame.topic or name in frame.records.tables:
             raise ValueError(f"a {frame.topic} frame cannot hold this `{name}` table")
         frame.records.tables[name] = read(size, kind.schema)
         if kind.shared_fields:
-            (size,) = shared_size
+            size, *more_sizes = more_sizes
             frame.records.shared[name] = read(size, kind.shared_schema)
+        if kind is PMU and more_sizes:
+            (size,) = more_sizes
+            table = unpack_values(frame.records.tables[name], memoryview(body)[offset : offset + size])
+            frame.records.tables[name] = table
+            frame.inflated_bytes += table["values"].nbytes
+        elif more_sizes:
+            raise ValueError(f"the `{name}` table has more parts than its kind")
 
 
 def _refuse_inner_compression(message: pa.ipc.Message) -> None:

@@ -54,7 +54,8 @@ def _object(fields: tuple[Field, ...], **more: Schema) -> Schema:
 
 def _column(dtype: pl.DataType) -> Schema:
     if isinstance(dtype, pl.List):
-        return {"type": "array", "items": {"type": "integer"}}
+        item = "integer" if dtype.inner.is_integer() else "number" if dtype.inner.is_float() else "string"
+        return {"type": "array", "items": {"type": item}}
     return {
         "type": ["integer" if dtype.is_integer() else "boolean" if dtype == pl.Boolean else "string", "null"]
     }

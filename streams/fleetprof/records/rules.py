@@ -107,10 +107,23 @@ def record_faults(kind: Kind, columns: Iterable[str]) -> dict[str, pl.Expr]:
     faults = field_faults(field for field in kind.fields if field.name in present)
     if {"start_ns", "end_ns"} <= present:
         faults |= ABSURD_SPANS
-    if kind is PMU and "metrics" in present:
-        names = pl.col("metrics").str.count_matches(",", literal=True) + 1
-        faults["`values` must have one item for each of `metrics`"] = pl.col("values").list.len() != names
+    if kind is PMU and {"metrics", "values"} <= present:
+        faults |= value_count_faults(pl.col("values").list.len(), names_in_metrics())
     return faults
+
+
+def names_in_metrics() -> pl.Expr:
+    return pl.col("metrics").str.count_matches(",", literal=True) + 1
+
+
+def value_count_faults(items: pl.Expr, names: pl.Expr) -> dict[str, pl.Expr]:
+    """The checks on a PMU record's `values`, given how many it has and how many names."""
+    (values,) = (field for field in PMU.fields if field.name == "values")
+    return {
+        "`values` is missing": items.is_null(),
+        _demand(values): items > values.limit,
+        "`values` must have one item for each of `metrics`": items != names,
+    }
 
 
 def split_faulty(rows: pl.DataFrame, faults: dict[str, pl.Expr]) -> tuple[pl.DataFrame, pl.DataFrame]:
