@@ -13,6 +13,7 @@ from fleetprof.cli.rejected import rejected
 from fleetprof.cli.report import report
 from fleetprof.cli.sample import sample
 from fleetprof.cli.sanitize import sanitize
+from fleetprof.cli.serve import serve
 from fleetprof.cli.simulate import simulate
 from fleetprof.cli.store import store
 from fleetprof.cli.worker import worker
@@ -30,7 +31,20 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[collect, demo, diff, findings, rejected, report, sample, sanitize, simulate, store, worker],
+    commands=[
+        collect,
+        demo,
+        diff,
+        findings,
+        rejected,
+        report,
+        sample,
+        sanitize,
+        serve,
+        simulate,
+        store,
+        worker,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(package_name="fleetprof")
