@@ -6,7 +6,13 @@ import shutil
 import polars as pl
 import pytest
 
+from fleetprof.sources.reading import Overrides, read_paths
+from fleetprof.store.memory import MemoryStore
 from fleetprof.store.store import Store
+from fleetprof.views.catalog import build_view
+from fleetprof.views.view import Selection
+from fleetprof.worker.ingest import ingest
+from fleetprof.worker.lane import LaneOptions
 from tests.msprof_answers import assert_same_op_statistic, read_csv
 from tests.processes import Cluster, invoke, run_cli, samples, wait_until
 
@@ -163,3 +169,19 @@ def test_metrics_and_the_results_topic_give_msprofs_numbers(through_kafka, captu
     assert sum(row["count"] for row in wait_until(published, "results").values()) == sum(
         int(r["Count"]) for r in theirs
     )
+
+
+def test_real_captures_give_the_same_memory_views_as_their_files(runner, captures):
+    paths = [
+        captures / "torch-db/level1",
+        captures / "memscope-csv/example",
+        captures / "torch-csv-2023/test_rank_1",
+    ]
+    runner.collect(*paths, "--workload", "memory")
+    stored, files = Selection(Store(str(runner.store)), "memory"), MemoryStore()
+    recordings = read_paths(paths, Overrides(workload="memory"), lambda _: None)
+    ingest(recordings, files, LaneOptions(task_rows=True), pytest.fail)
+    for name in ("memory", "memory-components", "memory-timeline", "memory-holders", "memory-ranges"):
+        expected = build_view(name, Selection(files)).data
+        assert expected.height
+        assert build_view(name, stored).data.to_dicts() == expected.to_dicts()

@@ -170,7 +170,8 @@ def test_delete_removes_a_real_capture_and_nothing_beside_it(captures, folder, s
     ("name", "lines", "cause"),
     [
         ("notes.txt", ["mine"], "it holds notes.txt"),
-        ("ASCEND_PROFILER_OUTPUT/memory_record.csv", ["a"], "memory_record.csv, which was not read"),
+        ("ASCEND_PROFILER_OUTPUT/l2_cache.csv", ["a"], "l2_cache.csv, which was not read"),
+        ("ASCEND_PROFILER_OUTPUT/memory_record.csv", ["a"], "not all of it was read"),
         ("device_1/sample.json", ["{}"], "nothing was read of device_1"),
         (SUMMARY, [*table(2), row(9, duration="soon")], "not all of it was read"),
     ],

@@ -48,7 +48,9 @@ _EXPENDABLE = re.compile(
     """,
     re.VERBOSE,
 )
-_UNREAD_TABLES = ("MEMORY_RECORD", "OP_MEMORY", "NPU_MEM", "NPU_MODULE_MEM", "MSTX_EVENTS")
+_UNREAD_TABLES = ("MSTX_EVENTS",)
+# A db may have been written after the capture was read.
+_MEMORY_TABLES = ("MEMORY_RECORD", "OP_MEMORY", "NPU_MEM", "NPU_MODULE_MEM", "NPU_OP_MEM")
 
 
 def why_data_is_unread(survey: Survey, read: Collection[Path], devices: Collection[int]) -> str | None:
@@ -58,7 +60,8 @@ def why_data_is_unread(survey: Survey, read: Collection[Path], devices: Collecti
         name = str(path.relative_to(top)) if top else path.name
         if path not in read and not (top and _EXPENDABLE.fullmatch(name)):
             return f"it holds {name}, which was not read"
-        if path.suffix == ".db" and path.parent.name != "sqlite" and (table := _unread_table(path)):
+        tables = _UNREAD_TABLES + (() if path in read else _MEMORY_TABLES)
+        if path.suffix == ".db" and path.parent.name != "sqlite" and (table := _first_table(path, tables)):
             return f"{name} holds {table}, which was not read"
     for folder in survey.folders:
         if (device := DEVICE_FOLDER.fullmatch(folder.name)) and int(device[1]) not in devices:
@@ -66,10 +69,10 @@ def why_data_is_unread(survey: Survey, read: Collection[Path], devices: Collecti
     return None
 
 
-def _unread_table(path: Path) -> str | None:
+def _first_table(path: Path, tables: Iterable[str]) -> str | None:
     try:
         with Database(path) as db:
-            return next((table for table in _UNREAD_TABLES if db.columns(table)), None)
+            return next((table for table in tables if db.columns(table)), None)
     except (BadInputError, OSError):
         return "something damaged"
 

@@ -84,6 +84,8 @@ def _read_run(taken: Taken, run: Run, identity: Identity, final: bool) -> bool:
     fallbacks = {str(each.place) for each in passed_over}
     taken.is_doubted |= any(problem.rejected or problem.place not in fallbacks for problem in problems)
     taken.recordings += [identity.named(recording, export.place) for recording in recordings]
+    if recordings:
+        taken.read_files.update(path for copy in export.memory for path in copy.files)
     if export.format.parts_in:
         # What cannot be decoded whole, an exporter may yet give.
         return bool(recordings) and not any(problem.rejected for problem in problems)

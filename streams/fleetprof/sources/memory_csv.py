@@ -18,9 +18,9 @@ from fleetprof.sources.csv_numbers import SCIENTIFIC, column_mark, plain_number,
 from fleetprof.sources.folders import slice_number, stamp, table_name
 from fleetprof.sources.memory_ops import (
     GRAPH_ENGINE,
-    ORIGIN_BY_NAME,
     allocation_events,
     allocation_samples,
+    origin_of,
     sound_allocations,
 )
 from fleetprof.sources.memory_tables import MODULE_PREFIX, MemoryTables, own_recordings, sound
@@ -127,7 +127,7 @@ def _read_table(path: Path, context: Context) -> _Table:
 
 def _as_allocations(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     if "release_ns" in layout.texts:
-        return rows.with_columns(origin=ORIGIN_BY_NAME)
+        return rows.with_columns(origin=origin_of(pl.col("owner").str.starts_with("cann::")))
     # msprof's own table has only the graph engine's blocks, and their durations.
     return rows.with_columns(
         origin=pl.lit(GRAPH_ENGINE), release_ns=pl.col("time_ns") + pl.col("duration_ns")

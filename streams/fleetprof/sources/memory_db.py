@@ -9,9 +9,9 @@ from fleetprof.sources.context import Context, RowProblems
 from fleetprof.sources.database import Database
 from fleetprof.sources.memory_ops import (
     GRAPH_ENGINE,
-    ORIGIN_BY_NAME,
     allocation_events,
     allocation_samples,
+    origin_of,
     sound_allocations,
 )
 from fleetprof.sources.memory_tables import MODULE_PREFIX, MemoryTables, sound
@@ -31,6 +31,7 @@ _COLUMNS = {
         "releaseTime": "release_ns",
         "allocationTotalAllocated": "allocated_bytes",
         "allocationTotalReserved": "reserved_bytes",
+        "allocationTotalActive": "active_bytes",
         "releaseTotalAllocated": "release_allocated_bytes",
         "releaseTotalReserved": "release_reserved_bytes",
     },
@@ -76,8 +77,10 @@ class _Reader:
         modules = self._sound("NPU_MODULE_MEM", MEMORY_SAMPLE, component=MODULE_PREFIX + module)
         memory, owner = MemoryTables(samples=[recorded, whole, modules]), _named("owner", self._strings)
 
-        # PyTorch's tables repeat what NPU_OP_MEM says about the graph engine.
-        ops = self._rows("OP_MEMORY").with_columns(owner=owner).with_columns(origin=ORIGIN_BY_NAME)
+        # OP_MEMORY repeats what NPU_OP_MEM says about the graph engine, in rows without active bytes.
+        ops = self._rows("OP_MEMORY").with_columns(
+            owner=owner, origin=origin_of(pl.col("active_bytes").is_null())
+        )
         if ops.height:
             allocations = sound_allocations(ops, self._problems, "OP_MEMORY row")
             events, totals = allocation_events(allocations), allocation_samples(allocations)

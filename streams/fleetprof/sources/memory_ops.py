@@ -10,13 +10,14 @@ from fleetprof.sources.memory_tables import sound
 
 EARLIER = "(allocated before the capture)"
 GRAPH_ENGINE = "GE"
-# PyTorch's table lists the graph engine's blocks among its own.
-ORIGIN_BY_NAME = (
-    pl.when(pl.col("owner").str.starts_with("cann::")).then(pl.lit(GRAPH_ENGINE)).otherwise(pl.lit(PYTORCH))
-)
 
 _ALLOCATOR = ("device", "origin")
 _TAKEN, _RELEASED = pl.col("time_ns"), pl.col("release_ns")
+
+
+def origin_of(is_graph_engine: pl.Expr) -> pl.Expr:
+    """PyTorch's table lists the graph engine's blocks among its own, each with its own allocator's totals."""
+    return pl.when(is_graph_engine).then(pl.lit(GRAPH_ENGINE)).otherwise(pl.lit(PYTORCH))
 
 
 def sound_allocations(rows: pl.DataFrame, problems: RowProblems, unit: str = "line") -> pl.DataFrame:

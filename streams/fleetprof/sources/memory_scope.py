@@ -45,7 +45,7 @@ _NESTED_POOL = "ATB"
 
 
 def holds_dump(path: Path) -> bool:
-    return re.search(r"(?i)event.?type.*\bptr\b", read_head(path)) is not None
+    return re.search(r"(?im)^(?=.*event.?type).*\bptr\b", read_head(path)) is not None
 
 
 def read_memory_scope(files: Sequence[Path], context: Context) -> list[Recording]:
