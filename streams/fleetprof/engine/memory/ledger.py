@@ -6,13 +6,12 @@ import numpy as np
 
 from fleetprof.engine.arrays import Array, Columns
 from fleetprof.engine.memory.blocks import NO_BLOCKS, Blocks, lifetimes
-from fleetprof.engine.memory.coverage import are_covered
+from fleetprof.engine.memory.coverage import uncovered
 from fleetprof.engine.memory.tags import Layer, Tags
 from fleetprof.records.memory_rows import LEDGER_COUNTS
 
 # For each tag, its live blocks and their bytes.
 NO_HOLDINGS = Columns.empty(blocks="i8", bytes="i8")
-_NO_LIFETIMES = Columns.empty(address="u8", size="i8", born="i8", died="i8")
 
 
 @dataclass
@@ -70,7 +69,9 @@ class Ledger:
             self._judge(applied[-1], incomplete, flags, change)
         if events["access"].any():
             outside = np.zeros(count, bool)
-            outside[events["access"]] = ~self._are_covered(events.where(events["access"]), applied)
+            held, passing = [blocks.held for blocks in self.layers.values()], list(map(lifetimes, applied))
+            missed = uncovered(events.where(events["access"]), held, passing, standing.events)
+            outside[missed - standing.events] = True
             flags |= {
                 "accesses": events["access"],
                 "outside_accesses": outside & ~incomplete,
@@ -106,14 +107,6 @@ class Ledger:
         steps = np.where(mallocs, 1, -1) * changes
         change["tag"][rows], change["blocks"][rows] = applied["tag"], steps
         change["bytes"][rows] = steps * applied["size"]
-
-    def _are_covered(self, accesses: Columns, applied: list[Columns]) -> Array:
-        untouched = [
-            held.where(held["live"] & (held["number"] < self.standing.events))
-            for held in (blocks.held for blocks in self.layers.values())
-        ]
-        passing = Columns.concat([_NO_LIFETIMES, *map(lifetimes, applied)])
-        return are_covered(accesses, Columns.concat([NO_BLOCKS, *untouched]), passing)
 
     def _holdings_after(self, change: Columns) -> Columns:
         sums = {name: np.zeros(len(self.tags), "i8") for name in NO_HOLDINGS.arrays}

@@ -3,11 +3,9 @@
 import numpy as np
 
 from fleetprof.engine.arrays import Array, Columns
-from fleetprof.engine.memory.coverage import ends, joined
+from fleetprof.engine.memory.coverage import Spans, ends, joined
 from fleetprof.engine.memory.tags import Tags
 from fleetprof.records.memory_rows import FIRST_ASSIGNED_ADDRESS
-
-Spans = tuple[Array, Array]
 
 
 def valid_ranges(blocks: Columns, tags: Tags) -> Spans:
