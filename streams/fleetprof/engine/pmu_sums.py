@@ -15,8 +15,8 @@ from fleetprof.pmu.terms import Calls, Terms
 from fleetprof.records.results import SIGNATURE, WINDOW_NS
 
 # Records whose values stay in the processor's cache. With a power of two, columns would evict each other.
-_ROWS_A_STEP = 12_008
-_ROWS_A_TURN = 128
+_ROWS_A_STEP = 20_008
+_ROWS_A_TURN = 512
 _NO_ROWS = Columns.empty(key="u8", slot="i4", window="i8", signature="i4")
 _COUNT, _TOTAL = "count", "total_ns"
 

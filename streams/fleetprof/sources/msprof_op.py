@@ -62,10 +62,13 @@ def _launches(path: Path, context: Context) -> pl.DataFrame:
     """A task table whose rows all start at time 0, since the tool does not say when they ran."""
     with RowProblems(path, context) as problems:
         cells, layout = read_basic_info(path, problems)
-        blanks = {"core_type": pl.String, "pid": pl.String, "device": pl.Int64}
+        blanks = {"core_type": pl.String, "pid": pl.Int64, "device": pl.Int64}
         cells = cells.with_columns(pl.lit(None, t).alias(n) for n, t in blanks.items() if n not in cells)
         cells = cells.filter(pl.any_horizontal(pl.col(*layout.texts).str.strip_chars() != ""))
-        kind, name = pl.col("core_type").str.strip_chars().str.to_uppercase(), pl.col("op_name")
+        kind, name = (
+            pl.col("core_type").str.normalize("NFKC").str.strip_chars(" \t.").str.to_uppercase(),
+            pl.col("op_name"),
+        )
         rows = cells.with_columns(
             pl.col(*layout.whole_numbers, "device").cast(pl.Int64) if layout.whole_numbers else "device",
             start_ns=pl.lit(0, pl.Int64),
@@ -80,8 +83,11 @@ def _launches(path: Path, context: Context) -> pl.DataFrame:
         timed = (pl.col("end_ns") > 0).fill_null(False)
         cause = cell_cause("Task Duration(us)", pl.col("duration"), "a plain number of microseconds above 0")
         problems.add(rows.filter(~timed).with_columns(cause=cause))
+        # As in a row of totals that a spreadsheet added.
+        untyped = pl.col("core_type").eq_missing("")
+        problems.add(rows.filter(timed, untyped).with_columns(cause=pl.lit("`Op Type` is empty")))
         descriptions = tidied(rows.select(name for name in DESCRIPTION_FIELDS if name in rows))
-        rows = rows.with_columns(descriptions.get_columns()).filter(timed)
+        rows = rows.with_columns(descriptions.get_columns()).filter(timed, ~untyped)
         # A device that is not stated is no fault.
         sound = sound_rows(rows.with_columns(pl.col("device").fill_null(0)), descriptions, problems)
     if sound.is_empty():
@@ -97,7 +103,7 @@ def _session_id(launch: pl.DataFrame, path: Path, among_others: bool) -> str:
         if named and named["stamp"]
         else []
     )
-    stated = launch.select("op_name", "end_ns", pl.col("pid").str.replace_all(r"\D", "")).row(0)
+    stated = launch.select("op_name", "end_ns", "pid").row(0)
     line = launch["number"][0] if among_others else 0
     return hashlib.blake2b(orjson.dumps([*stated, *place, line]), digest_size=8).hexdigest()
 

@@ -21,12 +21,12 @@ _TEXTS: dict[str, tuple[str, ...]] = {
     "op_name": ("Op Name",),
     "core_type": ("Op Type",),
     "duration": ("Task Duration(us)",),
-    "pid": ("Pid",),
 }
 _WHOLE_NUMBERS: dict[str, tuple[str, ...]] = {
     "block_num": ("Block Dim", "Block Num"),
     "mix_block_num": ("Mix Block Dim", "Mix Block Num"),
     "device": ("Device Id",),
+    "pid": ("Pid",),
 }
 
 
