@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 @option(
     "--format",
     "form",
-    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
+    type=click.Choice(["table", "csv", "json", "html"], case_sensitive=False),
     default="table",
-    help="CSV and JSON have the most time lost first.",
+    help="CSV and JSON have the most time lost first. HTML is the table, as one self-contained file.",
 )
 @option("--workload", help="Only this workload, on both sides.")
 @option(

@@ -33,9 +33,9 @@ VIEWS = (
 @option(
     "--format",
     "form",
-    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
+    type=click.Choice(["table", "csv", "json", "html"], case_sensitive=False),
     default="table",
-    help="CSV has msprof's headers.",
+    help="CSV has msprof's headers. HTML is the table, as one self-contained file.",
 )
 @option("--workload", help="Only this workload.")
 @option("--host", help="Only this host.")
@@ -128,6 +128,11 @@ def _show(view: "View", form: str, most_rows: int) -> None:
         from fleetprof.views.table import print_table
 
         print_table(view, most_rows)
+    elif form == "html":
+        from fleetprof.views.html import write_html
+
+        write_html(view, sys.stdout.buffer, most_rows)
+        sys.stdout.buffer.flush()
     else:
         (write_csv if form == "csv" else write_json)(view, sys.stdout.buffer)
         sys.stdout.buffer.flush()

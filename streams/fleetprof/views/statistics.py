@@ -34,16 +34,21 @@ _READABLE_FIGURES = {
 
 def add_up(rows: pl.LazyFrame, keys: Sequence[str], share_of: Sequence[str], quantiles: bool) -> pl.DataFrame:
     """One row for each value of the keys, most time first, with its share of its group's time."""
-    if quantiles:
-        merged = with_quantiles(merge_durations(rows, keys).collect(), **_QUANTILES)
-        merged = merged.drop("sketch_buckets", "sketch_counts").with_columns(pl.col(*_QUANTILES).round(1))
-    else:
-        merged = rows.group_by(keys).agg(DURATION_SUMS).collect()
+    merged = merge_durations(rows, keys) if quantiles else rows.group_by(keys).agg(DURATION_SUMS)
     total = pl.col("total_ns").cast(pl.Float64)
-    return merged.with_columns(
-        avg_ns=total / pl.col("count"),
-        ratio_percent=(total * 100 / total.sum().over(share_of)).fill_nan(0),
-    ).sort("total_ns", *keys, descending=[True, *[False] * len(keys)])
+    return (
+        with_figures(merged.collect())
+        .with_columns(ratio_percent=(total * 100 / total.sum().over(share_of)).fill_nan(0))
+        .sort("total_ns", *keys, descending=[True, *[False] * len(keys)])
+    )
+
+
+def with_figures(merged: pl.DataFrame) -> pl.DataFrame:
+    """Adds the average, and turns any sketches into quantiles."""
+    if "sketch_buckets" in merged:
+        merged = with_quantiles(merged, **_QUANTILES)
+        merged = merged.drop("sketch_buckets", "sketch_counts").with_columns(pl.col(*_QUANTILES).round(1))
+    return merged.with_columns(avg_ns=pl.col("total_ns").cast(pl.Float64) / pl.col("count"))
 
 
 def op_statistic(selection: Selection, quantiles: bool) -> View:

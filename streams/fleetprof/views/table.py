@@ -11,7 +11,7 @@ from fleetprof.views.view import View
 # Text that could move the cursor, recolour the terminal or reorder the line.
 _CONTROL = r"[\p{Cc}\p{Bidi_Control}]"
 _LONGEST_CELL = 60
-_FIGURE = r"^(>=)?[\d.,]+( ?[a-z%]{1,2}| ([KMGT]i)?B)?$"
+_FIGURE = r"^(>=|[+-])?[\d.,]+( ?[a-z%]{1,2}| ([KMGT]i)?B)?$"
 
 
 def print_table(view: View, most_rows: int) -> None:
@@ -47,25 +47,25 @@ def as_table(view: View, most_rows: int) -> Table:
         show_edge=False,
         collapse_padding=True,
     )
-    columns = [_as_text(column) for column in cells]
+    columns = [as_text(column) for column in cells]
     for column in columns:
-        is_figure = column.drop_nulls().str.contains(_FIGURE).all()
-        table.add_column(
-            column.name, justify="right" if is_figure else "left", no_wrap=is_figure, overflow="fold"
-        )
+        figure = is_figure(column)
+        table.add_column(column.name, justify="right" if figure else "left", no_wrap=figure, overflow="fold")
     for row in zip(*(column.fill_null("-") for column in columns), strict=True):
         table.add_row(*map(Text, row))
     return table
 
 
-def _as_text(column: pl.Series) -> pl.Series:
+def is_figure(texts: pl.Series) -> bool:
+    return texts.drop_nulls().str.contains(_FIGURE).all()
+
+
+def as_text(column: pl.Series, longest: int = _LONGEST_CELL) -> pl.Series:
     if column.dtype.is_integer() and column.name != "Device":
         return pl.Series(
             column.name, [None if value is None else f"{value:,}" for value in column], pl.String
         )
     cell = pl.first().cast(pl.String).str.replace_all(_CONTROL, "?")
-    half = _LONGEST_CELL // 2
-    cut = pl.when(cell.str.len_chars() > _LONGEST_CELL).then(
-        cell.str.head(half) + "…" + cell.str.tail(half - 1)
-    )
+    half = longest // 2
+    cut = pl.when(cell.str.len_chars() > longest).then(cell.str.head(half) + "…" + cell.str.tail(half - 1))
     return column.to_frame().select(cut.otherwise(cell)).to_series()

@@ -1,0 +1,117 @@
+// Draws plots with plotly.js, which is loaded when the first one is needed.
+
+import { changedAddress, go } from "./address.js";
+import { el } from "./dom.js";
+import { isoTime, toMs } from "./format.js";
+
+const HEIGHT = 250;
+let library;
+
+function loadLibrary() {
+  return (library ??= new Promise((onload, reject) => {
+    const onerror = () => reject(new Error("the chart library cannot be fetched: reload the page"));
+    document.head.append(el("script", { src: "static/plotly.min.js", onload, onerror }));
+  }));
+}
+
+export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export const faint = (name) => `${colour(name)}38`;
+// Plotly reads tags and entities in every label.
+export const asText = (name) => name.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
+
+export async function chart(label, traces, { xaxis, yaxis, ...layout }, handlers = {}) {
+  await loadLibrary();
+  const axis = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true };
+  const node = el("div.chart", { role: "img", ariaLabel: label });
+  const whole = {
+    height: HEIGHT,
+    margin: { l: 8, r: 12, t: 26, b: 8 },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("quiet") },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    hoverlabel: { bgcolor: colour("panel"), bordercolor: colour("line"), font: { color: colour("text") } },
+    showlegend: true,
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    xaxis: { ...axis, showgrid: false, ticks: "outside", tickcolor: colour("line"), ...xaxis },
+    yaxis: { ...axis, fixedrange: true, ticklabelstandoff: 6, ...yaxis },
+    ...layout,
+  };
+  // It is drawn once it has a width, again when that changes, and is freed when it leaves the page.
+  let isDrawn = false;
+  const observer = new ResizeObserver(async () => {
+    if (!node.isConnected && isDrawn) {
+      observer.disconnect();
+      Plotly.purge(node);
+    } else if (isDrawn) {
+      Plotly.relayout(node, { width: node.clientWidth });
+    } else if (node.clientWidth) {
+      isDrawn = true;
+      const options = { displayModeBar: false, showTips: false, doubleClick: false };
+      await Plotly.newPlot(node, traces, { ...whole, width: node.clientWidth }, options);
+      for (const [name, handler] of Object.entries(handlers)) node.on(`plotly_${name}`, handler);
+    }
+  });
+  observer.observe(node);
+  return node;
+}
+
+// Splits rows where steps are missing, so that nothing is drawn over a time that was not measured.
+function runs(rows, stepMs) {
+  const found = [];
+  rows.forEach((row, index) => {
+    if (!index || toMs(row.start_ns - rows[index - 1].start_ns) > 1.5 * stepMs) found.push([]);
+    found.at(-1).push(row);
+  });
+  return found;
+}
+
+const when = (row) => isoTime(toMs(row.start_ns));
+
+// `value` gives a row's height, and `format` the words for it.
+export function line(name, rows, { step }, { value, format, tone, dash, width = 2 }) {
+  const parts = runs(rows, step);
+  const along = (each) => parts.flatMap((run) => [...run.map((row) => each(row, run)), null]);
+  return {
+    name: asText(name),
+    x: along(when),
+    y: along(value),
+    text: along(format),
+    hovertemplate: "%{text}",
+    mode: parts.some((run) => run.length === 1) ? "lines+markers" : "lines",
+    marker: { size: along((row, run) => (run.length === 1 ? 7 : 0)), opacity: 1, line: { width: 0 } },
+    line: { color: colour(tone), width, dash },
+  };
+}
+
+export function band(name, rows, { step }, { low, high, tone }) {
+  const outline = runs(rows, step).flatMap((run) => [
+    ...run.map((row) => [when(row), high(row)]),
+    ...run.toReversed().map((row) => [when(row), low(row)]),
+    [null, null],
+  ]);
+  const [x, y] = [0, 1].map((part) => outline.map((point) => point[part]));
+  const look = { mode: "lines", fill: "toself", fillcolor: faint(tone), line: { width: 0 }, hoverinfo: "skip" };
+  return { name: asText(name), x, y, ...look };
+}
+
+function zoom(changes) {
+  const [from, to] = [0, 1].map((end) => Date.parse(`${changes[`xaxis.range[${end}]`]}Z`.replace(" ", "T")));
+  if (from < to) go(changedAddress({ from, to, last: null }));
+}
+
+// Dragging over it sets the page's time range. `context.onset`, if any, is marked.
+export function timeChart(label, traces, context, yaxis) {
+  const at = context.onset && isoTime(context.onset);
+  const mark = { type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1 };
+  const words = { x: at, yref: "paper", y: 0, text: "onset", showarrow: false, xanchor: "left", yanchor: "bottom" };
+  const range = [context.from - context.step / 2, context.to].map(isoTime);
+  const isShown = context.onset >= context.from && context.onset < context.to;
+  const layout = {
+    xaxis: { type: "date", range, hoverformat: "%Y-%m-%d %H:%M UTC", nticks: 8 },
+    yaxis,
+    hovermode: "x unified",
+    shapes: isShown ? [{ ...mark, line: { color: colour("quiet"), width: 1, dash: "dot" } }] : [],
+    annotations: isShown ? [words] : [],
+  };
+  return chart(label, traces, layout, { relayout: zoom });
+}
