@@ -28,6 +28,8 @@ LAYOUT: Layout = {
     "reference_width": np.float32(np.nan),
     "window_noise": np.float32(0),
     "share": np.float32(0),
+    # The variance between devices. Most of a restart's luck is each device's own, so this foretells it.
+    "scatter": np.float32(0),
     # The share of devices that have restarted in this run, and the runs that the series has seen.
     "turnover": np.float32(0),
     "runs": np.int64(0),
@@ -62,7 +64,7 @@ class Verdicts:
 
 
 def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: Array) -> Verdicts:
-    """`seen` has a row a series: number, level, error, width, share and the turnover of its devices."""
+    """`seen` has a row a series: number, level, error, width, share, and devices, their scatter and turnover."""
     numbers = seen["number"]
     ages = _count_ages(series, seen, release)
     history = series.push("levels", numbers, seen["level"])
@@ -70,6 +72,11 @@ def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: A
     series.push("times_ns", numbers, time_ns)
     share = series["share"][numbers]
     series["share"][numbers] = share = share + (seen["share"] - share) / np.minimum(ages[:, 0], HISTORY)
+    scatter = series["scatter"][numbers]
+    scatter += (np.minimum(seen["scatter"], 4 * scatter + 0.03**2) - scatter) / np.minimum(
+        ages[:, 0], 5 * HISTORY
+    )
+    series["scatter"][numbers] = scatter
     references = _learn_references(series, numbers, ages, history, widths)
 
     recent = history[:, -WINDOWS_TO_OPEN:]
@@ -77,11 +84,13 @@ def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: A
     noise = np.maximum(_window_noise(series, numbers, history, ages[:, 0]), seen["error"])
     learned_from = (ages - WINDOWS_TO_OPEN).clip(1, HISTORY - WINDOWS_TO_OPEN)
     errors = noise[:, None] * np.sqrt(1.2 / WINDOWS_TO_OPEN + 1.5 / learned_from)
-    thresholds = np.maximum(_Z_WINDOW * errors, SMALLEST_SHIFT)
+    # The median moves by a part of the scatter when a device leaves, or is set aside as a straggler.
+    thresholds = np.maximum(_Z_WINDOW * errors, np.maximum(np.sqrt(scatter), SMALLEST_SHIFT)[:, None])
     new_release = series["baseline_release"][numbers] != release
-    between_runs = _run_noise(series, numbers, shifts[:, 0], share) * (series["runs"][numbers] > 1)
+    of_median = np.sqrt(1.4 * (scatter + np.minimum(seen["scatter"], 9 * scatter)) / seen["devices"])
+    between_runs = _run_noise(series, numbers, shifts[:, 0], share, of_median) * (series["runs"][numbers] > 1)
     across = np.hypot(_Z_WINDOW * errors[:, 0], np.where(new_release, _Z_RELEASE, _Z_RUN) * between_runs)
-    thresholds[:, 0] = np.maximum(across, SMALLEST_SHIFT)
+    thresholds[:, 0] = np.maximum(across, thresholds[:, 0])
 
     # Every one of the windows must show it, and it must not be fading as a warm-up does.
     held = recent.min(1)[:, None] - references > np.maximum(shifts, thresholds) / 2
@@ -93,9 +102,10 @@ def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: A
         < shifts
     )
 
-    calm = ~frozen & ~slower.any(1)
+    faster = shifts < -thresholds
+    calm = ~frozen & ~slower.any(1) & ~faster[:, 0]
     _sample_runs(series, numbers[calm], history[calm], ages[calm], release)
-    _follow_speedups(series, numbers, history, shifts < -thresholds, new_release | (ages[:, 0] < 3 * HISTORY))
+    _follow_speedups(series, numbers, history, faster, new_release | (ages[:, 0] < 3 * HISTORY))
     best = np.arange(len(numbers)), slower[:, 1].astype("i8")
     return Verdicts(
         slower.any(1), references[best], shifts[best], thresholds[best], thresholds[:, 0], new_release
@@ -153,7 +163,7 @@ def _window_noise(series: Roster, numbers: Array, history: Array, age: Array) ->
     return noise * (1 + 3 / age)  # type: ignore[no-any-return]
 
 
-def _run_noise(series: Roster, numbers: Array, shifts: Array, share: Array) -> Array:
+def _run_noise(series: Roster, numbers: Array, shifts: Array, share: Array, foretold: Array) -> Array:
     """From how far the other signatures have moved just now, and how far this one has at earlier restarts."""
     major, known = share >= MAJOR_SHARE / 2, shifts == shifts
     common = np.where(
@@ -163,7 +173,7 @@ def _run_noise(series: Roster, numbers: Array, shifts: Array, share: Array) -> A
     )
     samples = series["samples"][numbers].clip(0, 20)
     own = series["run_variance"][numbers] * (1 + 1 / (samples + 1).clip(1, _RUNS_IN_A_BASELINE)) / 2
-    return np.sqrt((3 * common**2 + samples * own) / (3 + samples))  # type: ignore[no-any-return]
+    return np.maximum(np.sqrt((3 * common**2 + samples * own) / (3 + samples)), foretold)  # type: ignore[no-any-return]
 
 
 def _sample_runs(series: Roster, numbers: Array, history: Array, ages: Array, release: int) -> None:
@@ -193,3 +203,5 @@ def _follow_speedups(series: Roster, numbers: Array, history: Array, faster: Arr
     if due.any():
         level = row_medians(history[:, -_SOON:])[:, None]
         series["references"][numbers] = np.where(due, level, series["references"][numbers])
+        moved = numbers[due[:, 0]]
+        series["sample"][moved], series["baseline_release"][moved] = np.nan, series["release"][moved]

@@ -15,6 +15,8 @@ from fleetprof.records.results import WINDOW_NS
 WINDOWS_TO_OPEN, WINDOWS_TO_RESOLVE = 4, 3
 # Onsets this close are one event.
 TOGETHER_NS = 2 * WINDOW_NS
+# How far a host's clock may be off without harm.
+LARGEST_SKEW_NS = 30 * WINDOW_NS
 
 _MOST_CLOSED = 200
 _PASSING_NS = 5 * WINDOW_NS

@@ -27,9 +27,9 @@ _SIDES = ("before", "after")
 # In standard deviations: enough that hundreds of signatures pass without a false verdict.
 _Z = 3.5
 # With fewer calls than this on a device, their spread is not known, and one call can be this far off.
-_FEW_CALLS, _SINGLE_CALL_NOISE = 10, 0.12
+_FEW_CALLS, _SINGLE_CALL_NOISE, _SINGLE_CALL_NS = 10, 0.05, 1500
 # Launch overheads move a kernel's time by this much between runs, however short it is.
-_JITTER_NS = 100
+_JITTER_NS = 50
 # `unchanged` is only said where a change of this size would have been seen.
 _LARGEST_UNSEEN = 0.15
 
@@ -81,7 +81,7 @@ def _alike(sides: list[pl.DataFrame]) -> tuple[list[pl.DataFrame], list[str]]:
     notes = []
     if len(typed) > 1:
         # A kernel is named aclnnAdd_AddAiCore_Add, or Add, or Add12 in a graph.
-        name = pl.col("op_type").str.extract(r"([^_/]+)$").fill_null(pl.col("op_type"))
+        name = pl.col("op_type").str.extract(r"([^_/]+?)(_\d+)*$").fill_null(pl.col("op_type"))
         types = pl.concat(kernels).filter("typed")["op_type"].unique().implode()
         plain = name.str.replace(r"\d+$", "")
         guess = (
@@ -116,7 +116,8 @@ def _signatures(rows: pl.DataFrame) -> pl.DataFrame:
     votes = 10 * cells["count"] * np.bincount(of)[of] >= calls[of]
     voters, of_voter = cells.where(votes), of[votes]
     level, sessions = group_medians(of_voter, voters["level"], size)
-    few = (voters["count"] < _FEW_CALLS) * _SINGLE_CALL_NOISE / np.sqrt(voters["count"])
+    single = np.hypot(_SINGLE_CALL_NOISE, _SINGLE_CALL_NS / np.exp(voters["level"]))
+    few = (voters["count"] < _FEW_CALLS) * single / np.sqrt(voters["count"])
     error = np.bincount(of_voter, np.maximum(voters["error"], few)) / sessions
     scatter = 1.48 * group_medians(of_voter, np.abs(voters["level"] - level[of_voter]), size)[0]
     usual = (

@@ -15,8 +15,8 @@ from fleetprof.store.checkpoint import Checkpoint
 from fleetprof.store.files import StoreUnavailableError
 from fleetprof.store.store import Store
 
-# The store lane in which a server keeps the detectors' checkpoint, with whatever else it adds.
-LANE = "findings"
+# The store lane in which a server keeps the detectors' checkpoint.
+LANE = "findings/detectors"
 
 # Raise it when the state changes its meaning or layout. Other versions' histories are judged anew.
 _STATE_VERSION = 1

@@ -21,7 +21,7 @@ LAYOUT: Layout = {
     "least": np.full(len(_SCALES), np.inf),
     "age": np.int64(0),
     "source": np.int64(0),
-    "highest": np.float64(0),
+    "highest": np.zeros(len(_SCALES)),
     "top": np.float64(0),
     "capacity": np.float64(np.nan),
     "leak": np.int64(0),
@@ -56,7 +56,6 @@ class Leaks:
         gauges["capacity"][numbers] = np.fmax(gauges["capacity"][numbers], memory["capacity"])
         gauges["age"][numbers] += 1
         gauges["least"][numbers] = np.minimum(gauges["least"][numbers], floor[:, None])
-        gauges["highest"][numbers] = np.maximum(gauges["highest"][numbers], floor)
         for which, scale in enumerate(_SCALES):
             if len(due := numbers[gauges["age"][numbers] % scale == 0]):
                 self._follow(window, due, which, scale)
@@ -73,6 +72,9 @@ class Leaks:
         floors = gauges.push(f"floors_{scale}", numbers, gauges["least"][numbers, which])
         times = gauges.push(f"times_{scale}", numbers, window.start_ns)
         gauges["least"][numbers, which] = np.inf
+        gauges["highest"][numbers, which] = highest = np.fmax(
+            gauges["highest"][numbers, which], floors[:, -1]
+        )
         seconds = (times - times[:, :1]) / 1e9
         x, y = seconds - seconds.mean(1, keepdims=True), floors - floors.mean(1, keepdims=True)
         rate = (x * y).sum(1) / (x * x).sum(1).clip(1)
@@ -91,7 +93,7 @@ class Leaks:
         leaking = (fit > _LEAST_FIT) & (paces.min(1) > 0) & (paces[:, -1] > _LEAST_PACE * paces[:, 0])
         leaking &= growth > np.maximum(_SMALLEST_GROWTH_BYTES, _SMALLEST_GROWTH * floors[:, -1])
         # Memory that follows the load rises too, but to where it has been before.
-        leaking &= floors[:, -1] + growth / 2 > gauges["highest"][numbers]
+        leaking &= floors[:, -1] + growth / 2 > highest
         leaking &= (flags[numbers] == 0) & ~followed
         self._start_over(levelled)
         if leaking.any():

@@ -29,14 +29,17 @@ LAYOUT: Layout = baselines.LAYOUT | {
 
 # Signatures that began together must lose this share of device time to be worth a finding.
 _SMALLEST_LOSS = 0.0003
+# One device adds no more than this to the scatter, in levels.
+_FARTHEST = 0.3
 
 
 class Regressions:
     def __init__(self, rosters: Rosters, book: Book) -> None:
         self._series, self._devices, self._book = rosters.series, rosters.devices, book
 
-    def judge(self, window: Window, cells: Columns) -> None:
-        """`cells` leaves out those that another finding explains."""
+    def judge(self, window: Window, cells: Columns, handicap: Array) -> None:
+        """A slow device's cells have a `handicap`. They have no vote, but count in a finding's reach."""
+        everywhere, cells = cells.adding(level=cells["level"] - handicap), cells.where(handicap == 0)
         series, flags = self._series, self._series["regression"]
         if len(cells):
             seen = _fleet_levels(window, cells)
@@ -47,7 +50,7 @@ class Regressions:
                 self._open(window, cells, numbers, verdicts, new)
             self._resolve(window, numbers, verdicts.tolerance)
             for _, finding, members in self._book.followed(flags):
-                self._describe(finding, members, window, cells)
+                self._describe(finding, members, window, everywhere)
         if flags.any():
             self._book.release(flags, np.flatnonzero(series.gone(window.tick)), window)
 
@@ -185,7 +188,12 @@ def _fleet_levels(window: Window, cells: Columns) -> Columns:
         if cells["width"].any()
         else np.zeros(len(numbers))
     )
+    # From the mean absolute deviation, less what sampling explains.
+    apart = np.bincount(row, np.abs(cells["level"] - level.ravel()[group]).clip(max=_FARTHEST))
+    scatter = (1.25 * apart / (devices - 1).clip(1)) ** 2 - np.bincount(row, cells["error"] ** 2) / devices
     return Columns(
+        devices=sizes[slowest],
+        scatter=scatter.clip(0),
         number=numbers,
         level=level[slowest],
         error=error,

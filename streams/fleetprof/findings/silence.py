@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fleetprof.findings.book import Book, charge, common_subject, list_devices
+from fleetprof.findings.book import LARGEST_SKEW_NS, Book, charge, common_subject, list_devices
 from fleetprof.findings.roster import Layout
 from fleetprof.findings.windows import Rosters, Window
 
@@ -10,7 +10,6 @@ from fleetprof.findings.windows import Rosters, Window
 LAYOUT: Layout = {"silent": np.int64(0), "heard_tick": np.int64(0), "ended": np.False_}
 
 _WINDOWS_SILENT, _WINDOWS_BEFORE = 3, 3
-_LARGEST_SKEW_NS = 30 * 60 * 10**9
 
 
 class Silence:
@@ -29,7 +28,7 @@ class Silence:
         began_ns = np.sort(devices["session_ns"][present])
         peers = np.searchsorted(began_ns, devices["last_ns"], "right")
         # A session that seems to have begun before theirs may have a clock that is behind by as much.
-        skew_ns = (began_ns[(peers - 1).clip(0) // 2] - devices["session_ns"]).clip(0, _LARGEST_SKEW_NS)
+        skew_ns = (began_ns[(peers - 1).clip(0) // 2] - devices["session_ns"]).clip(0, LARGEST_SKEW_NS)
         overdue = window.start_ns - devices["last_ns"] > skew_ns + (window.end_ns - window.start_ns)
         missing &= (peers > 0) & overdue & (away >= _WINDOWS_SILENT * devices["pace"])
         self._book.release(flags, np.flatnonzero(~missing), window)

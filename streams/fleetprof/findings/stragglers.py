@@ -9,6 +9,8 @@ import numpy as np
 
 from fleetprof.engine.arrays import Array, Columns
 from fleetprof.findings.book import (
+    LARGEST_SKEW_NS,
+    TOGETHER_NS,
     WINDOWS_TO_OPEN,
     WINDOWS_TO_RESOLVE,
     Book,
@@ -40,7 +42,6 @@ _LARGEST_DEVIATION = 0.7
 _LOCKSTEP = 0.1
 # Where few devices are sampled at a time, those of this many earlier windows are peers too.
 _FEW_DEVICES, _EARLIER_WINDOWS = 4, 16
-_SKEW_NS = 30 * 60 * 10**9
 _NO_PEERS = Columns.empty(device="i8", series="i8", level="f8", release="i8", tick="i8")
 
 
@@ -53,7 +54,7 @@ class Stragglers:
         self.earlier = _NO_PEERS
 
     def judge(self, window: Window, cells: Columns) -> Array:
-        """Which of the devices present are slow, or look it."""
+        """By how much each device present is slow, or looks it. It is 0 for the others."""
         devices, place = window.present["device"], cells["place"]
         peer_level, compared = self._peer_levels(window, cells)
         deviation = np.where(compared, cells["level"] - peer_level, 0).clip(
@@ -84,7 +85,8 @@ class Stragglers:
             charge(
                 finding, (np.expm1(idle) * window.present["span_ns"])[places].sum(), window, WINDOWS_TO_OPEN
             )
-        return (judged & (excess > threshold)) | (self._devices["slow_device"][devices] > 0)  # type: ignore[no-any-return]
+        slow = (judged & (excess > threshold)) | (self._devices["slow_device"][devices] > 0)
+        return np.where(slow, excess.clip(0), 0)
 
     def _peer_levels(self, window: Window, cells: Columns) -> tuple[Array, Array]:
         """For each cell, the median of its series in its release, and whether any other device has a say in it."""
@@ -129,9 +131,7 @@ class Stragglers:
         if not flags.any():
             return []
         recovered = numbers[recent[:, -WINDOWS_TO_RESOLVE:].max(1) < limit / 2]
-        over = self._book.release(flags, recovered, window)
-        withdraw_if_passing(over)
-        self._withdraw_if_only_first(over)
+        withdraw_if_passing(self._book.release(flags, recovered, window))
         self._book.release(flags, np.flatnonzero(roster.gone(window.tick)), window)
         shown = []
         for number, finding, members in self._book.followed(flags):
@@ -165,14 +165,14 @@ class Stragglers:
                     "straggler", onset_ns, window, evidence={"cause": cause}, **subject
                 )
 
-    def _withdraw_if_only_first(self, over: list[Finding]) -> None:
+    def withdraw_forerunners(self, window: Window) -> None:
         """A device whose clock is behind, or that was upgraded first, meets a regression before its peers."""
-        regressions = (
-            [each for each in self._book.entries.values() if each.kind == "regression"] if over else []
-        )
-        for finding in over:
-            if any(finding.onset_ns <= each.onset_ns <= finding.updated_ns for each in regressions):
-                if finding.updated_ns - finding.onset_ns <= _SKEW_NS:
+        entries = self._book.entries.values()
+        for finding in entries:
+            if finding.kind == "straggler" and (finding.resolved_ns or 0) >= window.end_ns - TOGETHER_NS:
+                onsets_ns = [each.onset_ns for each in entries if each.kind == "regression"]
+                last_ns = min(finding.updated_ns + TOGETHER_NS, finding.onset_ns + LARGEST_SKEW_NS)
+                if finding.state == "resolved" and any(finding.onset_ns <= t <= last_ns for t in onsets_ns):
                     finding.evidence["withdrawn"] = "its peers then slowed down too, which is a regression"
 
 

@@ -48,7 +48,11 @@ def _went(change: dict[str, Any]) -> str:
 def _op(finding: Finding) -> str:
     if not finding.input_shapes:
         return _short(finding.op_type)
-    own = [each for each in finding.signatures if each["input_shapes"] == finding.input_shapes]
+    own = [
+        each
+        for each in finding.signatures
+        if (each["op_type"], each["input_shapes"]) == (finding.op_type, finding.input_shapes)
+    ]
     types = (own[0].get("input_dtypes") or "") if own else ""
     shapes = ", ".join(shape.replace(",", "x") for shape in finding.input_shapes.split(";") if shape)
     return (

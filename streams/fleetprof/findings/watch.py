@@ -76,8 +76,8 @@ class Watch:
         window.present = present.adding(restarted=restarted, cohort=_cohorts(present["release"]))
 
         cells = window.cells.where(~self._fallbacks.judge(window))
-        slow = self._stragglers.judge(window, cells)
-        self._regressions.judge(window, cells.where(~slow[cells["place"]]))
+        self._regressions.judge(window, cells, self._stragglers.judge(window, cells)[cells["place"]])
+        self._stragglers.withdraw_forerunners(window)
         self._silence.judge(window)
 
     def hear(self, sources: Array) -> None:

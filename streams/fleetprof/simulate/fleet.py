@@ -44,7 +44,7 @@ class Fleet:
 
     def _begin_run(self) -> None:
         self._run = run = Run(self.spec, self._faults, self.now_ns)
-        self._launches = Launches(run)
+        self._launches = Launches(run, self.spec)
         self._collectives = Collectives(self.spec, run.program)
         self._timeline = Timeline(run, self.now_ns)
         self._counters = Counters(run.program) if self.spec.pmu else None

@@ -11,6 +11,7 @@ from fleetprof.records.columns import Records, with_defaults
 from fleetprof.records.kinds import TASK_INFO
 from fleetprof.records.results import ORIGIN, WINDOW_NS, Results, conform
 from fleetprof.simulate.faults import Faults
+from fleetprof.simulate.history_pmu import pmu_rows
 from fleetprof.simulate.memory import Memory
 from fleetprof.simulate.program import Floats, Ints, Program
 from fleetprof.simulate.run import Run
@@ -136,6 +137,8 @@ class _RunRows:
             ),
             "busy": places.with_columns(busy_ns=np.minimum(busy, spans[:, None]).ravel(), incomplete=False),
         }
+        if run.spec.pmu:
+            results["pmu"] = pmu_rows(run, starts, level, results["op"])
         if run.spec.memory:
             results["memory"] = self._memory(places, edges_ns)
         return results | {

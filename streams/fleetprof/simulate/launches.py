@@ -25,8 +25,8 @@ def table(kind: Kind, **columns: Any) -> pa.RecordBatch:
 class Launches:
     """A record's `order` is the place of its task among those given."""
 
-    def __init__(self, run: Run) -> None:
-        spec, program = run.spec, run.program
+    def __init__(self, run: Run, spec: FleetSpec) -> None:
+        program = run.program
         self._program = program
         self._graph = spec.mode == "graph"
         self._reusable = self._graph or not spec.mark_single_use
