@@ -1,4 +1,6 @@
 import os
+import re
+import socket
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -140,7 +142,9 @@ def serve(
                 allowed_hosts=[*allow_host, *filter(None, [urlsplit(external_url or "").hostname])],
             )
         )
-        service.external_url = external_url or address
+        service.external_url = external_url or re.sub(
+            r"(?<=//)(0\.0\.0\.0|\[::\])", socket.gethostname(), address
+        )
         opened.enter_context(service)
         say(f"The page is at {address}/ and metrics are at {address}/metrics. Ctrl-C stops it.")
         if watch:

@@ -115,6 +115,8 @@ class FindingsService:
             if lease.is_mine:
                 # Alertmanager would otherwise take the store's outage for the end of every finding.
                 self._deliver([each for each in self._deliveries if each.notifier.repeat_seconds])
+            elif lease.notes:
+                self._show()
             raise
         if not lease.is_mine:
             if was_mine or self._findings is None:

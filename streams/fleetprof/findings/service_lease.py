@@ -28,20 +28,21 @@ class Lease:
     def look(self) -> None:
         """Renews the lease, takes it if it is free, or else reads its holder's notes."""
         if self._renewed_at is not None:
-            if time.time() - self._renewed_at < self._seconds / _RENEWALS_A_LEASE or self.write(self.notes):
+            is_fresh = 0 <= time.time() - self._renewed_at < self._seconds / _RENEWALS_A_LEASE
+            if is_fresh or self.write(self.notes):
                 return
         self._store = self._store or Store(self._location, create=True)
         facts = Checkpoint.decode(self._store.read_checkpoint(_LANE)[1], f"of {_LANE}").facts
-        if self._is_free(facts):
+        if self._learn(facts):
             # A rival may have come between the look and the claim.
             claimed = self._store.claim([_LANE])[_LANE]
-            facts = claimed.facts if claimed else {}
+            if self._learn(claimed.facts if claimed else {}):
+                self.write(self.notes)
+
+    def _learn(self, facts: dict[str, Any]) -> bool:
+        """Takes the stored notes unless its own are newer, and tells whether the lease may be taken."""
         if facts.get("holder") != self._name or not self.is_mine:
             self.notes, self.is_mine = facts.get("notes", {}), False
-        if self._is_free(facts):
-            self.write(self.notes)
-
-    def _is_free(self, facts: dict[str, Any]) -> bool:
         return not facts or facts["holder"] == self._name or facts["until"] < time.time()
 
     def write(self, notes: dict[str, Any], leaving: bool = False) -> bool:

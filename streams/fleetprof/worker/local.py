@@ -37,6 +37,9 @@ class LocalRunner:
         self._store = store
         checkpoint = store.claim([lane])[lane] if lane != TRANSIENT and isinstance(store, Store) else None
         self._lane = Lane(lane, options, checkpoint)
+        if metrics and lane == TRANSIENT and lane in metrics.lanes:
+            # A watcher makes a runner for each delivery, and its counters must go on.
+            self._lane.series = metrics.lanes[lane]
         self._committer = Committer(store, metrics)
         self._frames: list[Frame] = []
         self._records = 0
