@@ -1,12 +1,27 @@
-# Kafka, two workers and a simulated fleet: `docker compose up --build`.
+# The whole service over a simulated fleet: `docker compose up --build`. See docs/deployment.md.
 name: fleetprof
 
-x-fleetprof: &fleetprof
+x-image: &image
   image: fleetprof:local
-  build:
-    context: .
-    dockerfile: ops/image/Dockerfile
+  pull_policy: never
+
+x-hardened: &hardened
   restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-after-secrets: &after-secrets
+  depends_on:
+    secrets:
+      condition: service_completed_successfully
+
+x-ready: &ready
+  test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz')"]
+  interval: 10s
+  start_period: 30s
+
+x-fleetprof: &fleetprof
+  <<: [*image, *hardened]
   depends_on:
     kafka:
       condition: service_healthy
@@ -18,12 +33,25 @@ x-worker: &worker
   volumes:
     - store:/data
   stop_grace_period: 30s
-  healthcheck:
-    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/readyz')"]
-    interval: 10s
-    start_period: 30s
+  healthcheck: *ready
 
 services:
+  # Runs once, and is the one service that builds the image. Each secret has a volume of its own, which
+  # only those who need it mount.
+  secrets:
+    image: fleetprof:local
+    build:
+      context: .
+      dockerfile: ops/image/Dockerfile
+    user: "0"
+    network_mode: none
+    entrypoint: [python, /make_secrets.py]
+    command: [/secrets/token/value, /secrets/grafana/value]
+    volumes:
+      - ./ops/image/make_secrets.py:/make_secrets.py:ro
+      - token:/secrets/token
+      - grafana-password:/secrets/grafana
+
   kafka:
     image: apache/kafka:4.1.1
     restart: unless-stopped
@@ -64,14 +92,90 @@ services:
     ports:
       - 127.0.0.1:9465:9464
 
+  serve:
+    <<: [*image, *hardened, *after-secrets]
+    command: [serve, --store, /data/store, --listen, "0.0.0.0:9464", --token-file, /secrets/token/value]
+    environment:
+      FLEETPROF_EXTERNAL_URL: http://127.0.0.1:8080
+    ports:
+      - 127.0.0.1:8080:9464
+    volumes:
+      - store:/data
+      - token:/secrets/token:ro
+    stop_grace_period: 30s
+    healthcheck: *ready
+
+  prometheus:
+    <<: [*hardened, *after-secrets]
+    image: prom/prometheus:v3.5.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.external-url=http://127.0.0.1:9090
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./ops/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+      - token:/secrets/token:ro
+    healthcheck:
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
+      interval: 10s
+
+  alertmanager:
+    <<: *hardened
+    image: prom/alertmanager:v0.28.1
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.external-url=http://127.0.0.1:9093
+      - --cluster.listen-address=
+    ports:
+      - 127.0.0.1:9093:9093
+    volumes:
+      - ./ops/alertmanager:/etc/alertmanager:ro
+      - alertmanager:/alertmanager
+    healthcheck:
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:9093/-/ready"]
+      interval: 10s
+
+  grafana:
+    <<: [*hardened, *after-secrets]
+    image: grafana/grafana:12.1.1
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /secrets/grafana/value
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleet.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./ops/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./ops/grafana/dashboards:/etc/grafana/dashboards:ro
+      - grafana:/var/lib/grafana
+      - grafana-password:/secrets/grafana:ro
+    healthcheck:
+      test: [CMD, wget, -q, --spider, "http://127.0.0.1:3000/api/health"]
+      interval: 10s
+      start_period: 30s
+
   training-fleet:
     <<: *fleetprof
     command: [simulate, --brokers, "kafka:19092", --live, --pmu, --memory, --host-prefix, train]
+    environment:
+      FLEETPROF_FAULT: slowdown:at=20m,version=9.0 leak:at=25m,rank=5
 
   decoding-fleet:
     <<: *fleetprof
     command: [simulate, --brokers, "kafka:19092", --live, --model, decode, --mode, graph, --host-prefix, decode]
+    environment:
+      FLEETPROF_FAULT: slow-device:at=10m,rank=3
 
 volumes:
+  alertmanager:
+  grafana:
+  grafana-password:
   kafka:
+  prometheus:
   store:
+  token:
