@@ -77,7 +77,7 @@ class Workload:
         samples = [np.array(each, float) for each in rows["ns"]]
         medians, counts = np.array([np.median(each) for each in samples]), np.array(list(map(len, samples)))
         pool = np.array([random.choice(each, _POOL) / np.median(each) for each in samples])
-        # Few calls keep the run short and the statistics hard. The durations make up for that, so shares hold.
+        # Few calls keep the run short and the statistics hard. Durations are scaled so that shares hold.
         calls = (CALLS * counts / np.median(counts)).clip(CALLS / 2, _MOST_CALLS).round()
         noise = np.array(
             [random.choice(self._noise[self._major == (s >= MAJOR_SHARE)]) for s in rows["share"]]
@@ -93,7 +93,7 @@ class Workload:
         return history
 
     def ordinary_major(self, history):
-        """A signature with at least 1% of device time, whose calls and runs are not among the noisiest quarter."""
+        """One with at least 1% of device time, whose calls and runs are not in the noisiest quarter."""
         job = history.job
         spread = np.subtract(*np.log(np.quantile(job.pool, [0.75, 0.25], axis=1)))
         major = self._rows["share"].to_numpy() >= MAJOR_SHARE
@@ -111,7 +111,7 @@ def restart(history, window, upgrade):
 
 
 def disturb(history):
-    """On average a mix shift and a spike an hour, and a restart in two. One restart in four is a harmless upgrade."""
+    """A mix shift and a spike an hour, and a restart in two, of which a quarter are harmless upgrades."""
     random, (windows, devices, signatures) = history.random, history.factor.shape
     for window in np.flatnonzero(random.random(windows) < 1 / 60):
         history.calls[window:] = (

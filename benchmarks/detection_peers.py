@@ -100,9 +100,8 @@ if __name__ == "__main__":
     found = findings_by_workload([rows for rows, _ in trials])
     hits = sum(names_signature(findings, trial[1]) for findings, trial in zip(found, trials, strict=True))
     false = sum(map(len, findings_by_workload(quiet_results)))
-    print(
-        f"{given.trials} slowdowns of 5%, and {given.count * DEVICES * QUIET_WINDOWS / 1440:g} quiet device-days"
-    )
+    days = given.count * DEVICES * QUIET_WINDOWS / 1440
+    print(f"{given.trials} slowdowns of 5%, and {days:g} quiet device-days")
     print(f"fleetprof: found {hits}, {false} false", flush=True)
     for method in (FixedThreshold(1), FixedThreshold(4), Otava(given.otava_python)):
         score(method, trials, quiet_results, hits)

@@ -40,6 +40,6 @@ if __name__ == "__main__":
             detectors.advance(at(window + 2))
             seconds, saved = time.process_time() - began, len(detectors.save().encode())
             print(
-                f"{given.parts * rows['op'].height:,} rows: {seconds:.2f} CPU s, checkpoint of {saved / 1e6:.1f} MB"
+                f"{given.parts * rows['op'].height:,} rows: {seconds:.2f} CPU s, {saved / 1e6:.1f} MB saved"
             )
     print(f"peak memory, the simulator's included: {resource.getrusage(0).ru_maxrss / 1e6:.1f} GB")

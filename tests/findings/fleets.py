@@ -1,4 +1,4 @@
-"""Made-up histories whose every window, device and signature can be bent, stored as the engine stores them."""
+"""Made-up histories whose every window, device and signature can be bent, as the engine stores them."""
 
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ def small_job(signatures=12, calls=30):
 
 
 class History:
-    """`factor` and `calls` have an axis each for windows, devices and signatures; `run` and `busy` the first two."""
+    """Arrays have an axis each for windows, devices and, where it applies, signatures."""
 
     def __init__(self, windows=26, devices=8, job=None, seed=0, workload="job"):
         self.job, self.workload = job or small_job(), workload

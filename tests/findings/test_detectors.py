@@ -1,4 +1,4 @@
-"""The detectors as a server runs them: a little at a time, across restarts, on rows that come out of order."""
+"""The detectors as a server runs them: bit by bit, across restarts, on rows that come out of order."""
 
 import polars as pl
 import pytest

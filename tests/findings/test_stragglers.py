@@ -1,4 +1,5 @@
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.findings.fleets import History, at, found_in, stored
@@ -101,3 +102,23 @@ def test_a_job_that_was_killed_and_moved_leaves_nobody_silent(judge):
     history.state = "silent"
     history.calls[12:, :4] = history.calls[:12, 4:] = 0
     assert judge(history) == []
+
+
+def test_a_collective_that_runs_as_a_kernel_is_waiting_too(judge):
+    history = History()
+    history.job.signatures[2, "op_type"] = "MatmulAllReduce"
+    history.factor[12:, 1] *= 1.12
+    history.factor[12:, np.arange(8) != 1, 2] *= 3
+    assert named(judge(history)) == [("straggler", "node-0", 1)]
+
+
+@pytest.mark.parametrize("seconds, found", [(30, [("straggler", "node-0", 5)]), (59, [])])
+def test_longer_bursts_of_the_same_work_are_a_slow_host_unless_they_straddle_windows(
+    tmp_path, seconds, found
+):
+    history = History()
+    history.busy[:] = 0.25
+    rows = history.results()
+    span_ns = pl.when(device=5).then(pl.lit(seconds * 10**9)).otherwise(pl.lit(20 * 10**9))
+    rows["busy"] = rows["busy"].with_columns(end_ns=pl.col("start_ns") + span_ns)
+    assert named(found_in(stored(tmp_path, rows))) == found

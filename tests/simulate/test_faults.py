@@ -29,7 +29,7 @@ def run_live(store, spec, start_ns, seconds):
     assert not runner.commit()
 
 
-@pytest.mark.parametrize("filled", [0, 16, 23])
+@pytest.mark.parametrize("filled", [0, 13, 23])
 def test_each_fault_is_found_live_in_history_and_across_both(tmp_path, filled):
     spec = FleetSpec(
         devices=6, rate=300, signatures=30, memory=True, pmu=True, faults=(*FAULTS.values(), *HARMLESS)

@@ -45,7 +45,7 @@ _WINDOWS_TO_LEARN = 4
 _TURNOVER_OF_A_RUN = 0.3
 _SAMPLED_AT_AGE, _RUNS_IN_A_BASELINE = 8, 5
 # In standard deviations. A new release makes a slowdown likely, so less proof is asked for.
-_Z_WINDOW, _Z_RUN, _Z_RELEASE = 5.0, 5.5, 3.0
+_Z_WINDOW, _Z_RUN, _Z_RELEASE = 5.0, 5.5, 3.3
 # A faster level is taken as usual after this many windows: soon with a new release, and otherwise late.
 _SOON, _LATE = 12, 240
 
@@ -64,7 +64,7 @@ class Verdicts:
 
 
 def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: Array) -> Verdicts:
-    """`seen` has a row a series: number, level, error, width, share, and devices, their scatter and turnover."""
+    """`seen` has a row a series: number, level, error, width, share, devices, scatter and turnover."""
     numbers = seen["number"]
     ages = _count_ages(series, seen, release)
     history = series.push("levels", numbers, seen["level"])
@@ -87,15 +87,21 @@ def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: A
     # The median moves by a part of the scatter when a device leaves, or is set aside as a straggler.
     thresholds = np.maximum(_Z_WINDOW * errors, np.maximum(np.sqrt(scatter), SMALLEST_SHIFT)[:, None])
     new_release = series["baseline_release"][numbers] != release
-    of_median = np.sqrt(1.4 * (scatter + np.minimum(seen["scatter"], 9 * scatter)) / seen["devices"])
-    between_runs = _run_noise(series, numbers, shifts[:, 0], share, of_median) * (series["runs"][numbers] > 1)
+    of_median = 1.4 * (scatter + np.minimum(seen["scatter"], 9 * scatter)) / seen["devices"]
+    # What varies from window to window anyway is in `errors`, and must not count twice.
+    foretold = np.sqrt((of_median - 2 * noise**2).clip(0))
+    between_runs = np.maximum(_run_noise(series, numbers, shifts[:, 0], errors[:, 0], share), foretold)
+    between_runs *= series["runs"][numbers] > 1
     across = np.hypot(_Z_WINDOW * errors[:, 0], np.where(new_release, _Z_RELEASE, _Z_RUN) * between_runs)
     thresholds[:, 0] = np.maximum(across, thresholds[:, 0])
 
     # Every one of the windows must show it, and it must not be fading as a warm-up does.
     held = recent.min(1)[:, None] - references > np.maximum(shifts, thresholds) / 2
     fading = (recent[:, 0] - recent[:, -1] - 3 * noise)[:, None] > shifts / 4
-    slower = (shifts > thresholds) & held & ~fading
+    # Spikes that happen to follow each other differ in height, so an uneven rise must last twice as long.
+    even = (np.ptp(recent[:, 1:], axis=1) - 5 * noise)[:, None] < shifts / 4
+    lasting = history[:, -2 * WINDOWS_TO_OPEN :].min(1)[:, None] - references > thresholds
+    slower = (shifts > thresholds) & ((held & even) | lasting) & ~fading
     # Without shapes, the quick calls and the slow ones must both have moved.
     slower &= (
         np.abs(row_medians(widths[:, -WINDOWS_TO_OPEN:]) - series["reference_width"][numbers])[:, None]
@@ -163,17 +169,15 @@ def _window_noise(series: Roster, numbers: Array, history: Array, age: Array) ->
     return noise * (1 + 3 / age)  # type: ignore[no-any-return]
 
 
-def _run_noise(series: Roster, numbers: Array, shifts: Array, share: Array, foretold: Array) -> Array:
-    """From how far the other signatures have moved just now, and how far this one has at earlier restarts."""
-    major, known = share >= MAJOR_SHARE / 2, shifts == shifts
-    common = np.where(
-        major,
-        common_noise(shifts[major & known], MAJOR_RUN_NOISE),
-        common_noise(shifts[~major & known], MINOR_RUN_NOISE),
-    )
+def _run_noise(series: Roster, numbers: Array, shifts: Array, errors: Array, share: Array) -> Array:
+    """From how far the other signatures have moved just now, and this one at earlier restarts."""
+    major, common = share >= MAJOR_SHARE / 2, np.zeros(len(numbers))
+    for alike, usual in ((major, MAJOR_RUN_NOISE), (~major, MINOR_RUN_NOISE)):
+        known = alike & (shifts == shifts)
+        common[alike] = common_noise(shifts[known], errors[known], usual)
     samples = series["samples"][numbers].clip(0, 20)
     own = series["run_variance"][numbers] * (1 + 1 / (samples + 1).clip(1, _RUNS_IN_A_BASELINE)) / 2
-    return np.maximum(np.sqrt((3 * common**2 + samples * own) / (3 + samples)), foretold)  # type: ignore[no-any-return]
+    return np.sqrt((3 * common**2 + samples * own) / (3 + samples))  # type: ignore[no-any-return]
 
 
 def _sample_runs(series: Roster, numbers: Array, history: Array, ages: Array, release: int) -> None:

@@ -67,12 +67,12 @@ class Book:
 
 def withdraw_if_passing(findings: list[Finding]) -> None:
     for finding in findings:
-        if finding.updated_ns - finding.onset_ns <= _PASSING_NS and not finding.evidence.get("new_release"):
+        if finding.updated_ns - finding.onset_ns <= _PASSING_NS:
             finding.evidence["withdrawn"] = "it passed by itself within five minutes"
 
 
 def charge(finding: Finding, lost_ns: float, window: Window, windows: int = 1) -> None:
-    """Adds what a window lost. A finding that has just opened is charged for all the windows that proved it."""
+    """Adds what a window lost. A new finding is charged for all the windows that proved it."""
     lost_ns = max(float(lost_ns), 0.0)
     finding.lost_ns += round(lost_ns * (windows if finding.opened_ns == window.end_ns else 1))
     finding.lost_device_hours_a_day = round(24 * lost_ns / window.span_ns, 3)

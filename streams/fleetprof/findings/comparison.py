@@ -8,6 +8,7 @@ from fleetprof.engine.descriptions import Interner
 from fleetprof.errors import FleetprofError
 from fleetprof.findings.baselines import SMALLEST_SHIFT
 from fleetprof.findings.levels import (
+    COLLECTIVE,
     MAJOR_RUN_NOISE,
     MAJOR_SHARE,
     MATCHED,
@@ -18,7 +19,7 @@ from fleetprof.findings.levels import (
 )
 from fleetprof.records.results import DURATIONS
 from fleetprof.views.cells import microseconds, readable_time, text, trimmed
-from fleetprof.views.rules import KERNEL, TYPED
+from fleetprof.views.rules import COUNTED, KERNEL, TYPED
 from fleetprof.views.view import Selection, View
 from fleetprof.wording import plural
 
@@ -37,10 +38,7 @@ _LARGEST_UNSEEN = 0.15
 def compare(before: Selection, after: Selection) -> View:
     """Rows have the most time lost first. See docs/diff.md for their fields."""
     sides, notes = _alike([_rows(before), _rows(after)])
-    old, new = (
-        _signatures(rows).rename(lambda n, s=side: n if n in _KEY else f"{n}_{s}")
-        for side, rows in zip(_SIDES, sides, strict=True)
-    )  # type: ignore[misc]
+    old, new = map(_signatures, sides, _SIDES)
     both = old.join(new, _KEY, "full", nulls_equal=True, coalesce=True)
     data = _judged(both.with_columns(pl.col("^(count|total_ns)_.*$").fill_null(0)))
     if data.filter(~pl.col("collective"), pl.col("input_shapes").is_null()).height:
@@ -48,9 +46,7 @@ def compare(before: Selection, after: Selection) -> View:
             "Some kernels have no shapes, so their evidence is weaker: their inputs may have changed."
         )
     if data["collective"].any():
-        notes.append(
-            "A collective's time is mostly waiting for other ranks, so it is never slower or faster."
-        )
+        notes.append("A collective's time is mostly waiting for peers, so it is never slower or faster.")
     return _view(data, notes)
 
 
@@ -63,9 +59,14 @@ def proven_loss(view: View) -> float:
 
 def _rows(selection: Selection) -> pl.DataFrame:
     columns = ("source", "task_type", "input_formats", *DURATIONS)
-    kernels = selection.scan("op").filter(KERNEL).select(*columns, **MATCHED, typed=TYPED, collective=False)
-    collectives = selection.scan("communication").select(*columns, **MATCHED, typed=TYPED, collective=True)
-    return pl.concat([kernels, collectives]).collect()
+    exchanges = (
+        selection.scan("communication").select(*columns, **MATCHED, typed=TYPED, collective=True).collect()
+    )
+    # Where collectives have records of their own, their tasks would count twice.
+    tasks = selection.scan("op").filter(KERNEL if exchanges.height else KERNEL | ~COUNTED)
+    return pl.concat(
+        [tasks.select(*columns, **MATCHED, typed=TYPED, collective=COLLECTIVE).collect(), exchanges]
+    )
 
 
 def _alike(sides: list[pl.DataFrame]) -> tuple[list[pl.DataFrame], list[str]]:
@@ -103,7 +104,7 @@ def _alike(sides: list[pl.DataFrame]) -> tuple[list[pl.DataFrame], list[str]]:
     return sides, notes
 
 
-def _signatures(rows: pl.DataFrame) -> pl.DataFrame:
+def _signatures(rows: pl.DataFrame, side: str) -> pl.DataFrame:
     """Each signature's level is the median over its sessions, so that one slow device does not decide it."""
     names = Interner(rows.select(_KEY).schema)
     signature = names.numbers(rows.select(_KEY)).astype("i8")
@@ -127,13 +128,14 @@ def _signatures(rows: pl.DataFrame) -> pl.DataFrame:
         .sort("signature", "count", "task_type", "input_formats")
         .unique("signature", keep="last", maintain_order=True)
     )
-    return names.rows.hstack(usual.select("task_type", "input_formats")).with_columns(
+    figures = usual.select("task_type", "input_formats").with_columns(
         count=calls.astype("i8"),
         total_ns=np.bincount(of, cells["total"]).astype("i8"),
         level=level,
         error=np.maximum(error, scatter) * np.where(sessions > 2, 1.2, 1) / np.sqrt(sessions),
         width=group_medians(of_voter, voters["width"], size)[0],
     )
+    return names.rows.hstack(figures.select(pl.all().name.suffix(f"_{side}")))
 
 
 def _noise(both: pl.DataFrame, shift: Array) -> Array:
@@ -141,11 +143,9 @@ def _noise(both: pl.DataFrame, shift: Array) -> Array:
     time = both.select(pl.col("total_ns_before") * ~pl.col("collective")).to_series().to_numpy()
     major, known = time >= MAJOR_SHARE * time.sum(), (shift == shift) & (time > 0)
     error = np.hypot(both["error_before"].to_numpy(), both["error_after"].to_numpy())
-    runs = np.where(
-        major,
-        max(common_noise(shift[known & major], MAJOR_RUN_NOISE), MAJOR_RUN_NOISE / 2),
-        max(common_noise(shift[known & ~major], MINOR_RUN_NOISE), MINOR_RUN_NOISE / 2),
-    )
+    runs = np.zeros(len(shift))
+    for alike, usual in ((major, MAJOR_RUN_NOISE), (~major, MINOR_RUN_NOISE)):
+        runs[alike] = max(common_noise(shift[known & alike], error[known & alike], usual), usual / 2)
     return np.sqrt(error**2 + runs**2 + (_JITTER_NS / np.exp(both["level_before"].to_numpy())) ** 2)  # type: ignore[no-any-return]
 
 

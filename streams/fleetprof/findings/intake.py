@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from fleetprof.engine.merging import latest_sessions
+from fleetprof.findings.levels import COMPUTING
 from fleetprof.findings.watch import UNASSIGNED
 from fleetprof.records.results import WINDOW_NS
 from fleetprof.store.table import DATA_FILE, DataFile, Table
-from fleetprof.views.rules import KERNEL
 
 _SECOND = 10**9
 # How long after its end a window is judged: at least, and at most where rows keep coming late.
@@ -48,12 +48,12 @@ class Intake:
     def __init__(self, table: Table, workload: str | None) -> None:
         self._table, self._only = table, workload
         self.progress: dict[str, Progress] = {}
-        # A file's windows that have been judged share one row. A file of no interest has one without workload.
+        # A file's judged windows share one row. A file of no interest has one with no workload.
         self._index = _INDEX.to_frame()
         self._files: dict[str, DataFile] = {}
 
     def refresh(self, now_ns: int | None) -> tuple[list[str], pl.Series]:
-        """The workloads that must be judged anew from their start, and the sources that have sent late rows."""
+        """The workloads that must be judged anew, and the sources that have sent late rows."""
         self._table.refresh()
         self._files = {file.path: file for file in self._table.live_files()}
         self._index = self._index.filter(pl.col("path").is_in(list(self._files)))
@@ -93,7 +93,7 @@ class Intake:
         )
 
     def _note_arrivals(self, new: pl.DataFrame, now_ns: int) -> pl.Series:
-        """A workload whose rows come late, from slow parsing or a clock that is behind, is given more time."""
+        """A workload whose rows come late, from slow parsing or a clock that is behind, gets more time."""
         for workload in new["workload"].drop_nulls().unique():
             self.progress[workload].rows_came_at = now_ns
         fresh = [p for p in new["path"].unique() if (name := DATA_FILE.fullmatch(p)) and name["level"] == "0"]
@@ -168,7 +168,7 @@ class Intake:
         for kind in _KINDS:
             named = [workload for workload in lasts if kind == "memory" or workload != UNASSIGNED]
             scan = self._scan(kind, batch).filter(wanted, pl.col("workload").is_in(named))
-            rows = (scan.filter(KERNEL) if kind == "op" else scan).drop(_UNUSED, strict=False).collect()
+            rows = (scan.filter(COMPUTING) if kind == "op" else scan).drop(_UNUSED, strict=False).collect()
             parts = rows.partition_by("workload", as_dict=True) if len(lasts) > 1 else {tuple(lasts): rows}
             for workload in lasts:
                 found[workload][kind] = parts.get((workload,), rows.clear())

@@ -7,7 +7,7 @@ from fleetprof.views.view import Rows
 
 
 class Labelled:
-    """Only the rows of sessions that have all of these labels. A session's id, chip and rank count as labels."""
+    """The rows of sessions that have all these labels. A session's id, chip and rank count as labels."""
 
     def __init__(self, store: Rows, labels: dict[str, str]) -> None:
         self._store = store

@@ -33,8 +33,8 @@ LAYOUT: Layout = {
 
 _SMALLEST_GROWTH_BYTES, _SMALLEST_GROWTH = 2**20, 0.0005
 # How well a straight line must fit, and how much of its first pace the growth must keep.
-_LEAST_FIT, _LEAST_PACE = 0.93, 0.7
-_LEVELLED_PACE = 0.25
+_LEAST_FIT, _LEAST_PACE = 0.93, 0.8
+_LEVELLED_PACE = 0.4
 
 
 class Leaks:
@@ -51,20 +51,22 @@ class Leaks:
         restarted = numbers[(gauges["source"][numbers] != memory["source"]) & fell]
         self._book.release(flags, restarted, window)
         self._start_over(restarted)
+        gauges["highest"][restarted] = 0
         gauges.attend(numbers, window.tick, window.start_ns)
         gauges["source"][numbers], gauges["top"][numbers] = memory["source"], memory["top"]
         gauges["capacity"][numbers] = np.fmax(gauges["capacity"][numbers], memory["capacity"])
         gauges["age"][numbers] += 1
         gauges["least"][numbers] = np.minimum(gauges["least"][numbers], floor[:, None])
         for which, scale in enumerate(_SCALES):
-            if len(due := numbers[gauges["age"][numbers] % scale == 0]):
+            age = gauges["age"][numbers]
+            if len(due := numbers[(age > 0) & (age % scale == 0)]):
                 self._follow(window, due, which, scale)
         if flags.any():
             self._book.release(flags, np.flatnonzero(gauges.gone(window.tick)), window)
             self._describe(window)
 
     def _start_over(self, numbers: Array) -> None:
-        for name in ("least", "age", "highest", *(f"floors_{scale}" for scale in _SCALES)):
+        for name in ("least", "age", *(f"floors_{scale}" for scale in _SCALES)):
             self._gauges[name][numbers] = LAYOUT[name]
 
     def _follow(self, window: Window, numbers: Array, which: int, scale: int) -> None:

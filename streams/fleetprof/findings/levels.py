@@ -10,7 +10,7 @@ import polars as pl
 
 from fleetprof.engine.arrays import Array, Columns
 from fleetprof.engine.sketch import BUCKET_BITS, GROWTH
-from fleetprof.views.rules import OP_TYPE_OR_NAME
+from fleetprof.views.rules import COUNTED, KERNEL, OP_TYPE_OR_NAME
 
 # What two rows must share to be compared. An upgrade may change the core or the format.
 MATCHED = {
@@ -18,6 +18,10 @@ MATCHED = {
     "input_shapes": pl.col("input_shapes"),
     "input_dtypes": pl.col("input_dtypes"),
 }
+# Some collectives run as kernels, alone or fused with a MatMul. Their time is mostly waiting all the same.
+_EXCHANGES = r"(?i)hcom|hccl|nccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|MoeDistribute"
+COLLECTIVE = ~COUNTED | OP_TYPE_OR_NAME.str.contains(_EXCHANGES)
+COMPUTING = KERNEL & ~COLLECTIVE
 
 # A signature with this share of device time is *major*. In repeated real runs, the levels of major and of
 # other signatures differ by about this much.
@@ -121,8 +125,8 @@ def row_medians(rows: Array) -> Array:
     return (ordered[each, (sizes - 1) // 2] + ordered[each, sizes // 2]) / 2  # type: ignore[no-any-return]
 
 
-def common_noise(shifts: Array, usual: float) -> float:
-    """How far unrelated signatures have moved, which tells how much a move between these runs means.
+def common_noise(shifts: Array, errors: Array, usual: float) -> float:
+    """How far unrelated signatures have moved beyond their own errors: the noise between these runs.
 
     Noise goes both ways. So a slowdown that most share is not taken for noise, beyond the usual amount.
     """
@@ -135,4 +139,5 @@ def common_noise(shifts: Array, usual: float) -> float:
     fastest = -ordered[len(shifts) // 10]
     seen = min(about_zero, max(usual, min(about_middle, fastest)))
     seen, weight = max(seen, fastest / 2), min(len(shifts), 24)
-    return math.sqrt((3 * usual**2 + weight * seen**2) / (3 + weight))
+    unexplained = max(0, seen**2 - np.sort(errors)[len(errors) // 4] ** 2)
+    return math.sqrt((3 * usual**2 + weight * unexplained) / (3 + weight))

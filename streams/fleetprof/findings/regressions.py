@@ -117,7 +117,7 @@ class Regressions:
     def _shown_by_veterans(
         self, window: Window, cells: Columns, numbers: Array, reference: Array, shift: Array
     ) -> Array:
-        """Slower devices that join are no regression: where some have been there all along, one must show it."""
+        """Slower devices that join are no regression: some of those there all along must show it."""
         cells = cells.where(np.isin(cells["series"], numbers))
         row = np.searchsorted(numbers, cells["series"])
         since_ns = self._devices["first_ns"][window.present["device"][cells["place"]]]

@@ -25,7 +25,7 @@ def latest(length: int) -> Array:
 
 
 class Roster:
-    """A *tick* counts the windows that a workload has had, so that sampled data ages as continuous data does."""
+    """A *tick* counts a workload's windows, so that sampled data ages as continuous data does."""
 
     def __init__(self, key: dict[str, Any], most: int, layout: Layout) -> None:
         self._key, self._most, self._layout = pl.Schema(key), most, _PRESENCE | layout

@@ -38,6 +38,8 @@ _SMALLEST_EXCESS, _SMALLEST_IDLE_EXCESS = 0.05, 0.08
 _LEAST_SHARED = 0.5
 # One signature cannot count for more than this, in levels.
 _LARGEST_DEVIATION = 0.7
+# A signature on which healthy devices differ by this much has half a say.
+_USUAL_SCATTER = 0.03
 # Devices in lockstep make the same number of calls, to within this in levels.
 _LOCKSTEP = 0.1
 # Where few devices are sampled at a time, those of this many earlier windows are peers too.
@@ -66,9 +68,10 @@ class Stragglers:
             for each in (cells["total"], cells["total"] * compared, usual)
         )
         judged = (shared >= _LEAST_SHARED * time) & (usual_time > 0)
-        usual_time = usual_time.clip(1)
-        excess = np.bincount(place, usual * deviation, len(devices)) / usual_time
-        error = np.sqrt(np.bincount(place, (usual * cells["error"]) ** 2, len(devices))) / usual_time
+        weight = usual / (1 + self._series["scatter"][cells["series"]] / _USUAL_SCATTER**2)
+        weights = np.bincount(place, weight, len(devices)).clip(1)
+        excess = np.bincount(place, weight * deviation, len(devices)) / weights
+        error = np.sqrt(np.bincount(place, (weight * cells["error"]) ** 2, len(devices))) / weights
         threshold = np.maximum(_threshold(excess[judged], _SMALLEST_EXCESS), 3 * error)
         for finding, places in self._track("device", window, judged, excess, threshold):
             charge(finding, (shared - usual_time)[places].sum(), window, WINDOWS_TO_OPEN)
@@ -79,17 +82,18 @@ class Stragglers:
                 finding, self._series, numbers, np.bincount(row, deviation[own]) / np.bincount(row), lost
             )
 
+        slow = (judged & (excess > threshold)) | (self._devices["slow_device"][devices] > 0)
         idle, in_step = _idle_excess(window, cells, time)
+        idle[slow] = 0
         limit = np.full(len(devices), _threshold(idle[in_step], _SMALLEST_IDLE_EXCESS))
         for finding, places in self._track("host", window, in_step, idle, limit):
             charge(
                 finding, (np.expm1(idle) * window.present["span_ns"])[places].sum(), window, WINDOWS_TO_OPEN
             )
-        slow = (judged & (excess > threshold)) | (self._devices["slow_device"][devices] > 0)
         return np.where(slow, excess.clip(0), 0)
 
     def _peer_levels(self, window: Window, cells: Columns) -> tuple[Array, Array]:
-        """For each cell, the median of its series in its release, and whether any other device has a say in it."""
+        """For each cell, its series' median in its release, and whether another device has a say in it."""
         cohort = window.present["cohort"]
         cohorts = int(cohort.max()) + 1
         group, level = cells["series"] * cohorts + cohort[cells["place"]], cells["level"]
@@ -199,9 +203,16 @@ def _idle_excess(window: Window, cells: Columns, kernel_ns: Array) -> tuple[Arra
     def above_peers(values: Array) -> Array:
         return values - group_medians(stage[known], values[known], len(span), lower=True)[0][stage]  # type: ignore[no-any-return]
 
-    scale = np.bincount(stage, span)[stage] / np.bincount(stage)[stage]
-    excess = np.minimum(
-        above_peers((idle / scale).clip(0, 60)), above_peers(((idle + kernel_ns) / scale).clip(0, 60))
+    def beyond_peers(idle: Array, scale: Array | int) -> Array:
+        shares = (above_peers((each / scale).clip(0, 60)) for each in (idle, idle + kernel_ns))
+        return np.minimum(*shares)  # type: ignore[no-any-return]
+
+    # Bursts of work that straddle the window's edges, as under a skewed clock, only seem to fill it.
+    length = window.end_ns - window.start_ns
+    excess = np.where(
+        span > 0.9 * length,
+        beyond_peers(length - window.present["busy_ns"], length),
+        beyond_peers(idle, np.bincount(stage, span)[stage] / np.bincount(stage)[stage]),
     )
     in_step = known & (np.abs(above_peers(np.log(calls))) < _LOCKSTEP) & (np.bincount(stage)[stage] > 1)
     return np.log1p(np.where(in_step, excess, 0).clip(-0.5)), in_step

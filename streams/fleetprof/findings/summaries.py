@@ -61,11 +61,14 @@ def _op(finding: Finding) -> str:
 
 
 def _since(finding: Finding) -> str:
+    """In which workload, and since when."""
     time = datetime.fromtimestamp(finding.onset_ns // 10**9, UTC)
     changes = list(finding.evidence.get("labels_changed", {}).items())[:_MOST_LABELS]
     when = " and ".join(f"{_short(key)} {_went(change)}" for key, change in changes)
-    start = "drifting since before" if finding.evidence.get("gradual") else "since"
-    return f"{start} {time:%Y-%m-%d %H:%M} UTC" + (f", when {when}" if when else "")
+    start = "after a drift, since at least" if finding.evidence.get("gradual") else "since"
+    return f"in {_short(finding.workload)} {start} {time:%Y-%m-%d %H:%M} UTC" + (
+        f", when {when}" if when else ""
+    )
 
 
 def _who(finding: Finding) -> str:
@@ -86,16 +89,16 @@ def _slower(finding: Finding) -> str:
 
 
 def _regression(finding: Finding) -> str:
-    return f"{_op(finding)} is {_slower(finding)} in {_short(finding.workload)} {_since(finding)}, {_reach(finding)}."
+    return f"{_op(finding)} is {_slower(finding)} {_since(finding)}, {_reach(finding)}."
 
 
 def _fallback(finding: Finding) -> str:
     cost = f", and is {_slower(finding)}" if (finding.change or 0) > 0 else ""
-    return f"{_op(finding)} runs on the AI CPU in {_short(finding.workload)} {_since(finding)}, {_reach(finding)}{cost}."
+    return f"{_op(finding)} runs on the AI CPU {_since(finding)}, {_reach(finding)}{cost}."
 
 
 def _straggler(finding: Finding) -> str:
-    peers = f"its peers in {_short(finding.workload)} {_since(finding)}"
+    peers = f"its peers {_since(finding)}"
     if finding.evidence["cause"] == "host":
         return (
             f"{_who(finding)} idles for {finding.change or 0:.0%} more of its time than {peers}. "
@@ -109,14 +112,14 @@ def _straggler(finding: Finding) -> str:
 
 
 def _silent(finding: Finding) -> str:
-    return f"{_who(finding)} has run nothing in {_short(finding.workload)} {_since(finding)}, while its peers go on."
+    return f"{_who(finding)} has run nothing {_since(finding)}, while its peers go on."
 
 
 def _leak(finding: Finding) -> str:
     evidence = finding.evidence
-    text = f"{_who(finding)} leaks memory in {_short(finding.workload)} {_since(finding)}"
+    text = f"{_who(finding)} leaks memory {_since(finding)}"
     if finding.device_count > 1:
-        text += f", as {'does' if finding.device_count == 2 else 'do'} {plural(finding.device_count - 1, 'other')}"
+        text += f", with {plural(finding.device_count - 1, 'other device')}"
     text += (
         f": {_size(evidence['bytes_a_second'] * 3600)} an hour, with {_size(evidence['used_bytes'])} in use."
     )

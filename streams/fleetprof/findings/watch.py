@@ -85,7 +85,7 @@ class Watch:
         self._rosters.devices["heard_tick"][np.isin(self.sources, sources)] = self._ticks["kernels"]
 
     def accept(self, accepted: list[Finding]) -> None:
-        """A regression's level becomes the baseline. Any other finding stays quiet for as long as it lasts."""
+        """A regression's level becomes the baseline. Any other finding stays quiet while it lasts."""
         for number, finding in self.book.entries.items() if accepted else ():
             if finding.state == "open" and any(finding.is_same_as(each) for each in accepted):
                 finding.close(self._end_ns, "accepted")

@@ -89,20 +89,22 @@ class Timeline:
         firsts = np.cumsum(lengths) - lengths
         slots = np.arange(lengths.sum()) + np.repeat(program.segment_first[segments] - firsts, lengths)
         durations = self._noise.durations(program.slot_kernel[slots])
-        lateness = self._noise.lateness(allowed)
+        lateness, starved = self._noise.lateness(allowed), np.zeros((1, 1), np.int64)
         if self._faults:
             due = max(self._due_ns, self._drawn_ns) + np.cumsum(allowed) - allowed
             slowness = self._faults.slowness(program.slot_kernel[slots], np.repeat(due, lengths))
             durations = (durations * slowness).astype(np.int64)
-            lateness += (self._faults.starvation(due) * allowed).astype(np.int64)
+            starved = (self._faults.starvation(due) * allowed).astype(np.int64)
 
         # `running + offset` is when a task ends, counted from the beginning of its segment.
         running = np.cumsum(durations + program.gap_ns, axis=1)
-        offset = lateness - (running[:, firsts] - durations[:, firsts])
+        offset = lateness + starved - (running[:, firsts] - durations[:, firsts])
         # A device joins the collective half way and computes on. It ends after the last device has joined.
-        joined = running[:, firsts + (lengths - 1) // 2] + offset
+        # One that its host starves has no queue of work to overlap with, and joins last of all.
+        finished = running[:, firsts + lengths - 1] + offset
+        joined = np.where(starved, finished, running[:, firsts + (lengths - 1) // 2] + offset)
         exchanged = self._latest_on_host(joined) + self._noise.transfers(allowed, len(self._host_firsts))
-        computed = self._latest_on_host(running[:, firsts + lengths - 1] + offset)
+        computed = self._latest_on_host(finished)
         begin = self._schedule(np.maximum(exchanged, computed), allowed)[hosts]
 
         task_end = running + np.repeat(begin + offset, lengths, axis=1)
