@@ -31,6 +31,7 @@ bench: $(DEV_INSTALLED) $(PEERS_INSTALLED)
 	$(BIN)/python -m benchmarks.throughput --quix-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.costs $(ARGS)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -62,26 +62,37 @@ class Usage:
     samples_mb: list[float]
 
 
-def start_worker(cluster, *options):
+def start_worker(cluster, *options, core=ONE_CORE):
     return cluster.start(
-        *ONE_CORE, *FLEETPROF, "worker", *cluster.options, "--store", cluster.store, "--listen", 0, *options
+        *core, *FLEETPROF, "worker", *cluster.options, "--store", cluster.store, "--listen", 0, *options
     )
 
 
-def run_worker(cluster, group=None):
-    """Runs a worker with its default settings over all that is in Kafka. Start-up is not counted."""
-    group = group or cluster.kafka.topic_prefix
-    worker = start_worker(cluster, "--group", group)
+def run_workers(cluster, group, count):
+    """Runs workers with default settings, a core each, over all that is in Kafka. Start-up is not counted."""
+    cores = sorted(os.sched_getaffinity(0))[-count:]
+    workers = [start_worker(cluster, "--group", group, core=("taskset", "-c", core)) for core in cores]
     ends = {place: end for place, end in cluster.end_offsets().items() if end}
-    worker.wait_for_log("claimed partitions")
-    before, samples = cpu_seconds(worker.popen.pid), []
+    before, samples = {}, []
+    while len(before) < count:
+        for worker in workers:
+            if worker not in before and "assigned partitions" in worker.log:
+                before[worker] = cpu_seconds(worker.popen.pid)
+            elif not worker.is_running:
+                sys.exit(worker.log)
+        time.sleep(0.01)
     with cluster.admin() as admin:
         # Kafka gets the offsets last, after the store's commit and the results topic.
         while not ends.items() <= cluster.acknowledged(admin, group).items():
-            if not worker.is_running:
-                sys.exit(worker.log)
-            samples.append(worker.memory_mb())
+            if failed := [worker.log for worker in workers if not worker.is_running]:
+                sys.exit(failed[0])
+            samples.append(workers[0].memory_mb())
             time.sleep(0.5)
-    usage = Usage(cpu_seconds(worker.popen.pid) - before, worker.peak_mb(), samples)
-    worker.stop()
+    usage = Usage(sum(cpu_seconds(w.popen.pid) - before[w] for w in workers), workers[0].peak_mb(), samples)
+    for worker in workers:
+        worker.stop()
     return usage
+
+
+def run_worker(cluster, group=None):
+    return run_workers(cluster, group or cluster.kafka.topic_prefix, 1)

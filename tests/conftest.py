@@ -32,3 +32,9 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"a skipped test fails in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def own_logging(monkeypatch):
+    """A command that runs inside a test sets up logging as if it had a process to itself."""
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))

@@ -35,7 +35,10 @@ def test_the_end_of_a_session_reveals_what_another_topic_never_brought():
     rig, sender = Rig(), Sender()
     sender.frames({"kind": "memory_event", "time_ns": 5, "op": "free", "address": 1})
     rig.feed(sender.end())
-    assert rig.counted("record", "lost") == 1
+    assert rig.counted("record", "lost") == 0
+    for _ in range(2):
+        rig.engine.let_time_pass(6)
+        assert rig.counted("record", "lost") == 1
 
 
 def test_another_reading_is_refused_while_the_first_is_open_and_skipped_once_it_has_ended():

@@ -1,7 +1,6 @@
 """The output of `msprof op`."""
 
 import json
-import logging
 import shutil
 
 import polars as pl
@@ -9,20 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from fleetprof.cli.main import main
-from fleetprof.sources import discovery, formats
-from fleetprof.sources.msprof_op import read_msprof_op
-from fleetprof.sources.msprof_op_tables import BASIC_INFO
 from tests.msprof_answers import read_csv
-
-
-@pytest.fixture(autouse=True)
-def known_format(monkeypatch):
-    # The command sets up logging for a process of its own.
-    monkeypatch.setattr(logging.root, "handlers", [])
-    if not any(each.read is read_msprof_op for each in formats.FORMATS):
-        table = (*formats.FORMATS, formats.Format("msprof op", BASIC_INFO, read_msprof_op, BASIC_INFO))
-        for module in (formats, discovery):
-            monkeypatch.setattr(module, "FORMATS", table)
 
 
 @pytest.fixture

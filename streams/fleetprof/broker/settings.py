@@ -17,6 +17,8 @@ class KafkaSettings:
     # For topics that do not exist yet. None leaves replication to the brokers' default.
     partitions: int = 12
     replication_factor: int | None = None
+    # Whether a collector sends result rows in place of tasks and PMU records.
+    aggregate: bool = False
     tls: bool = False
     tls_ca: Path | None = None
     tls_cert: Path | None = None

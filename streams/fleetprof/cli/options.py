@@ -62,6 +62,11 @@ retention_option = option(
 )
 spool_options = combined(
     option(
+        "--aggregate",
+        is_flag=True,
+        help="Run the engine here, and send Kafka only its rows: far fewer bytes.",
+    ),
+    option(
         "--spool",
         type=click.Path(file_okay=False, path_type=Path),
         help="Where frames wait while Kafka is away.  [default: under ~/.local/state/fleetprof/spool]",

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from fleetprof.broker.sender import Message
 from fleetprof.broker.settings import KafkaSettings
 from fleetprof.broker.topics import BrokerUnavailableError
+from fleetprof.collector.edge import Edge
 from fleetprof.collector.publisher import Publisher
 from fleetprof.collector.spool import default_folder, state_home
 from fleetprof.collector.watch_state import WatchState
@@ -65,6 +66,7 @@ class ToKafka:
         self.name = settings.topic_prefix
         self.state_folder = state_home() / "watch" / default_folder(settings).name
         self._publisher = publisher
+        self._aggregate = settings.aggregate
 
     def check(self) -> None:
         if not self._publisher.flush():
@@ -80,7 +82,8 @@ class ToKafka:
         self.check()
 
     def deliver(self, recordings: Sequence[Recording], on_problem: OnProblem) -> None:
-        self.send(_messages(frame for recording in recordings for frame in recording.frames()))
+        readings = (Edge().convert(r.frames()) if self._aggregate else r.frames() for r in recordings)
+        self.send(_messages(frame for frames in readings for frame in frames))
 
     def track(self, name: str, state: WatchState, on_problem: OnProblem) -> Track:
         return _KafkaTrack(self, state)

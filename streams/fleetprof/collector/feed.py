@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from fleetprof.collector.courier import Courier
+from fleetprof.collector.edge import Edge
 from fleetprof.collector.live_settings import LiveSettings
 from fleetprof.records.frame import Frame
 
@@ -69,12 +70,14 @@ class Feed:
 
     def _work(self) -> None:
         last, reported = False, ""
+        edge = Edge() if self._settings.kafka.aggregate else None
         while not last:
             self._wake.wait(_FLUSH_SECONDS)
             self._wake.clear()
             last = self.is_closed
             try:
-                for frame in self._produce(last):
+                frames = self._produce(last)
+                for frame in edge.convert(frames) if edge else frames:
                     self._courier.put(frame)
             except Exception as error:
                 if repr(error) != reported:

@@ -9,6 +9,7 @@ from kafka.partitioner import murmur2
 from fleetprof.broker.sender import MAX_BYTES_IN_FLIGHT, Message, Sender
 from fleetprof.broker.settings import KafkaSettings
 from fleetprof.broker.topics import BrokerUnavailableError, ensure_topics
+from fleetprof.collector.edge import Edge
 from fleetprof.collector.spool import Spool
 from fleetprof.records.frame import Frame, encode_frame
 
@@ -22,6 +23,7 @@ class Publisher:
     def __init__(self, settings: KafkaSettings, spool: Spool) -> None:
         self._settings = settings
         self.spool = spool
+        self._edge = Edge() if settings.aggregate else None
         self._sender: Sender | None = None
         self._retry_at = self._warn_at = 0.0
         # Fixed for the life of the process, so that added partitions do not split a running session.
@@ -31,7 +33,7 @@ class Publisher:
         self.outage: str | None = None
 
     def send(self, frames: Iterable[Frame]) -> None:
-        for frame in frames:
+        for frame in self._edge.convert(frames) if self._edge else frames:
             self.send_message(Message(frame.topic, frame.source.message_key, encode_frame(frame)))
 
     def send_message(self, message: Message) -> None:

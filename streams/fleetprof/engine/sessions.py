@@ -20,6 +20,8 @@ from fleetprof.records.session import Session, Source
 
 State = Literal["open", "silent", "ended"]
 
+# A session's end often overtakes its last frames on the other topics, which are then not yet lost.
+_OTHER_TOPICS_SECONDS = 5
 MISSING_FRAMES = "their frames have not arrived"
 
 
@@ -42,7 +44,8 @@ class Tracked:
     # The watermarks that frames claim, and those that hold because no earlier frame is missing.
     claimed: dict[str, int] = field(default_factory=lambda: dict.fromkeys(TOPICS, 0))
     watermarks: dict[str, int] = field(default_factory=lambda: dict.fromkeys(TOPICS, 0))
-    last_frame_seen: bool = False
+    # From the last frame: how many records were sent on each topic.
+    totals: dict[str, int] | None = None
     heard_at: float = 0.0
     latest_window_ns: int | None = None
     # The record number that follows the furthest frame taken on the memory topic.
@@ -125,14 +128,10 @@ class Sessions:
             raise BadInputError(f"the frame repeats only part of earlier frames of {frame.source}")
         if len(ranges.edges) > 2 * self._limits.gaps and frame.first not in ranges.edges:
             raise BadInputError(f"{frame.source} already has {self._limits.gaps} gaps in its frames")
-        missing = sum(each.missing for each in tracked.arrived.values())
+        missing = ranges.missing
         ranges.add(frame.first, stop)
-        if frame.totals:
-            tracked.last_frame_seen = True
-            for topic, total in frame.totals.items():
-                tracked.arrived[topic].sent = max(tracked.arrived[topic].sent, total)
-        now_missing = sum(each.missing for each in tracked.arrived.values())
-        self._tally.add(tracked.slot, "record", "lost", now_missing - missing, MISSING_FRAMES)
+        self._tally.add(tracked.slot, "record", "lost", ranges.missing - missing, MISSING_FRAMES)
+        tracked.totals = frame.totals or tracked.totals
         tracked.claimed[frame.topic] = max(tracked.claimed[frame.topic], frame.watermark_ns)
         if not ranges.missing:
             tracked.watermarks[frame.topic] = tracked.claimed[frame.topic]
@@ -143,15 +142,27 @@ class Sessions:
         if tracked.reading is None:
             # Another topic's JSON may trail the `session_end` without reopening the session.
             return frame.ends or (tracked.state == "ended" and frame.topic != "tasks")
-        return tracked.last_frame_seen and not any(each.missing for each in tracked.arrived.values())
+        totals = tracked.totals
+        return totals is not None and all(
+            each.taken >= max(each.sent, totals[t]) for t, each in tracked.arrived.items()
+        )
 
     def _set_state(self, tracked: Tracked, state: State) -> None:
         if tracked.state != state:
             tracked.state = state
             self._changed.add(tracked.slot)
 
-    def mark_silent(self, clock: float) -> None:
+    def notice_silence(self, clock: float) -> None:
         for tracked in self.by_slot.values():
+            if (
+                tracked.totals
+                and tracked.state != "ended"
+                and clock - tracked.heard_at > _OTHER_TOPICS_SECONDS
+            ):
+                for topic, ranges in tracked.arrived.items():
+                    unseen = max(tracked.totals[topic] - ranges.sent, 0)
+                    ranges.sent += unseen
+                    self._tally.add(tracked.slot, "record", "lost", unseen, MISSING_FRAMES)
             if tracked.state == "open" and clock - tracked.heard_at > self._limits.wait_seconds:
                 self._set_state(tracked, "silent")
 

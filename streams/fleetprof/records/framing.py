@@ -61,7 +61,7 @@ class Framer:
     ) -> None:
         self.source = source
         self.session = session
-        self._reading = _reading(format)
+        self.reading = _reading(format)
         self._order_matters = order_matters
         self._for_wire = for_wire
         self.sent: dict[str, int] = dict.fromkeys(TOPICS, 0)
@@ -122,7 +122,7 @@ class Framer:
 
     def _frame(self, topic: Topic, records: Records, watermark_ns: int, ends: bool = False) -> Frame:
         first = self.sent[topic]
-        frame = Frame(self.source, topic, records, self.session, self._reading, first, watermark_ns, ends)
+        frame = Frame(self.source, topic, records, self.session, self.reading, first, watermark_ns, ends)
         self.sent[topic] += frame.size
         return frame
 

@@ -23,6 +23,8 @@ MAX_METRICS = 256
 MAX_LABELS = 64
 MAX_LABEL_BYTES = 1024
 
+SUMMARY_KINDS = ("op", "communication", "pmu", "busy", "tally")
+
 REQUIRED: Any = object()
 
 
@@ -219,11 +221,23 @@ BUFFER_REPORT = Kind(
     ),
 )
 
+SUMMARY = Kind(
+    "summary",
+    "tasks",
+    "Result rows that a collector has computed in place of sending tasks and PMU records.",
+    (
+        Field("rows_kind", pa.large_string(), "Their kind.", choices=SUMMARY_KINDS),
+        _text(
+            "rows", "The rows as JSON lines, without the columns that name their source.", REQUIRED, 800_000
+        ),
+    ),
+)
+
 SESSION_END = Kind("session_end", "tasks", "Ends a session, and frees its task infos.", ())
 
 # Kinds that travel as columns. Where two records have the same `order`, the earlier kind comes first.
 TABLE_KINDS = {
     kind.name: kind
-    for kind in (TASK_INFO, TASK, COMMUNICATION, PMU, MEMORY_EVENT, MEMORY_SAMPLE, BUFFER_REPORT)
+    for kind in (TASK_INFO, TASK, COMMUNICATION, SUMMARY, PMU, MEMORY_EVENT, MEMORY_SAMPLE, BUFFER_REPORT)
 }
 KINDS = {SESSION.name: SESSION, **TABLE_KINDS, SESSION_END.name: SESSION_END}

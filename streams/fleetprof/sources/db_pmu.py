@@ -9,9 +9,9 @@ from fleetprof.errors import BadInputError
 from fleetprof.records.kinds import MAX_METRICS
 from fleetprof.sources.context import Context
 from fleetprof.sources.database import Database
+from fleetprof.sources.derived_metrics import derived_metrics
 from fleetprof.sources.facts import Facts
 from fleetprof.sources.pmu_names import metric_in_header, shown_metrics
-from fleetprof.sources.raw.formulas import derived_metrics
 
 
 def with_metrics(

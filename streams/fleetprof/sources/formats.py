@@ -23,6 +23,8 @@ from fleetprof.sources.msmonitor import (
     read_msmonitor_db,
     read_msmonitor_jsonl,
 )
+from fleetprof.sources.msprof_op import read_msprof_op
+from fleetprof.sources.msprof_op_tables import BASIC_INFO
 from fleetprof.sources.raw.reader import read_raw
 from fleetprof.sources.task_csv import read_task_csv
 from fleetprof.sources.unified_db import read_unified_db
@@ -68,6 +70,7 @@ JSONL = Format("*.jsonl of records", _name(r".*\.(jsonl|ndjson)"), read_jsonl, c
 MSMONITOR = Format("msMonitor's JSONL", JSONL_NAME, read_msmonitor_jsonl)
 MSMONITOR_DB = Format("msMonitor's db", DB_NAME, read_msmonitor_db)
 KINETO = Format("PyTorch traces", _name(r".*\.json(\.gz)?"), read_kineto, TRACE_NAME, holds_trace)
+MSPROF_OP = Format("msprof op's OpBasicInfo.csv", BASIC_INFO, read_msprof_op, BASIC_INFO)
 _MEMORY_TABLE = "(memory_record|operator_memory|npu_module_mem)"
 MEMORY_CSV = Format(
     "memory tables",
@@ -91,6 +94,7 @@ FORMATS = (
     INTERMEDIATE_DBS,
     MSMONITOR,
     MSMONITOR_DB,
+    MSPROF_OP,
     JSONL,
     KINETO,
     *MEMORY_FORMATS,
@@ -109,6 +113,8 @@ def format_found(path: Path) -> Format | None:
 
 def format_named(path: Path) -> Format:
     """The format of a file that the user named, whatever it is called."""
+    if BASIC_INFO.fullmatch(path.name):
+        return MSPROF_OP
     if is_sqlite(path) or path.suffix.lower() == ".db":
         return MSMONITOR_DB if DB_NAME.fullmatch(path.name) else DB
     if holds_trace(path):

@@ -126,7 +126,7 @@ def _task_cells(rows: pl.DataFrame) -> dict[str, pl.Expr]:
         "OP State": text("op_state"),
         "Task Type": text("task_type"),
         # The tab keeps a spreadsheet from rounding the number.
-        "Task Start Time(us)": fixed(pl.col("start_ns")).cast(pl.String) + "\t",
+        "Task Start Time(us)": fixed(pl.when(pl.col("start_ns") > 0).then("start_ns")).cast(pl.String) + "\t",
         "Task Duration(us)": fixed(pl.col("duration_ns")),
         "Task Wait Time(us)": fixed(pl.col("wait_ns")),
         "Block Num": pl.col("block_num"),

@@ -16,14 +16,16 @@ from fleetprof.views.rules import COUNTED
 from fleetprof.views.view import DEVICE, Selection, View
 from fleetprof.wording import plural
 
-ROUNDED_NOTE = "A spreadsheet has rounded some start times, so their busy and wait times cannot be known."
+ROUNDED_NOTE = (
+    "Some start times are absent or were rounded by a spreadsheet, so busy and wait times are unknown."
+)
 
 _FATE = ("record", "outcome", "reason")
 _NOUNS = {"pmu": "PMU record", "communication": "communication op"}
 
 
 def sources_with_rounded_times(selection: Selection, label: str = "start_times") -> list[int]:
-    rounded = pl.col("labels").str.json_path_match(f"$.{label}") == "rounded"
+    rounded = pl.col("labels").str.json_path_match(f"$.{label}").is_in(["rounded", "absent"])
     return selection.scan("session").filter(rounded).select("source").unique().collect()["source"].to_list()
 
 
@@ -53,6 +55,7 @@ def sessions(selection: Selection, quantiles: bool) -> View:
     data = (
         rows.with_columns(pl.col("tasks", "task_ns", "communication_ns", *missing).fill_null(0))
         .with_columns(pl.when(~pl.col("source").is_in(rounded)).then("busy_ns"))
+        .with_columns(pl.when(pl.col("start_ns") > 0).then(pl.col("start_ns", "end_ns")))
         .with_columns(
             busy_percent=(
                 100 * pl.col("busy_ns").cast(pl.Float64) / (pl.col("end_ns") - pl.col("start_ns"))

@@ -235,7 +235,7 @@ class Worker:
         by_lane = {}
         for number, partition in self._partitions.items():
             partition.process(self._store)
-            if all(self._lag(topic, number) == 0 for topic in ("tasks", "pmu")):
+            if all(self._lag(topic, number) == 0 for topic in TOPICS):
                 partition.lane.engine.let_time_pass(elapsed)
             by_lane[partition.lane] = partition
         self._committed_at = now

@@ -7,10 +7,11 @@ import polars as pl
 import pyarrow as pa
 
 from fleetprof.engine.arrays import Array, Columns
+from fleetprof.pmu.formulas import Counted, Formula, core_time_us, metric_groups
+from fleetprof.sources.derived_metrics import derived_metrics
 from fleetprof.sources.pmu_names import shown_metrics
 from fleetprof.sources.raw.device_setup import CoreKind, DeviceSetup
 from fleetprof.sources.raw.device_tasks import of_known_types, stream_and_task
-from fleetprof.sources.raw.formulas import Counted, Formula, core_time_us, derived_metrics, metric_groups
 from fleetprof.sources.raw.layouts import COUNTERS_A_RECORD, FREQUENCY_LOG, PMU_LOG
 from fleetprof.sources.raw.lookups import NOWHERE, at, in_order, latest, repeat_numbers, task_key
 from fleetprof.sources.raw.remarks import Remarks

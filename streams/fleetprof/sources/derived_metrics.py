@@ -5,10 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from fleetprof.engine.arrays import Array
-from fleetprof.pmu.formulas import Counted, Formula, core_time_us, metric_groups, quotient
+from fleetprof.pmu.formulas import quotient
 from fleetprof.sources.pmu_names import CUBE_UTILIZATION
-
-__all__ = ["Counted", "Formula", "core_time_us", "derived_metrics", "metric_groups"]
 
 
 def derived_metrics(
