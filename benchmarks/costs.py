@@ -91,7 +91,7 @@ def wire(brokers, args):
         size = sum(len(encode_frame(frame)) for frame in summed)
         print(
             f"{name}: {plain / fleet.tasks:.1f} bytes a task.",
-            f"With --aggregate, {size / 60 / spec.devices:,.0f} a second a device: {plain / size:.0f}x fewer,",
+            f"Aggregated, {size / 60 / spec.devices:,.0f} a second a device: {plain / size:.0f}x fewer,",
             f"at {fleet.tasks / seconds:,.0f} tasks per CPU second",
             flush=True,
         )
