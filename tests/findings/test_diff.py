@@ -102,3 +102,14 @@ def test_repeated_real_runs_show_no_slowdown(captures, tmp_path):
         rows = compare(before, after).data
         assert rows["change"].count() > rows.height / 2
         assert rows.filter(verdict="slower").is_empty()
+
+
+@pytest.mark.parametrize("calls, verdict", [([10, 10, 10], "slower"), ([5, 10, 25], "inconclusive")])
+def test_without_shapes_the_same_calls_are_paired(tmp_path, calls, verdict):
+    sides = {"before": ([10, 10, 10], 1), "after": (calls, 1.2 if verdict == "slower" else 1)}
+    for name, (counts, factor) in sides.items():
+        sizes = [10**size for size, count in zip((4, 5, 6), counts, strict=True) for _ in range(count)]
+        tasks = [task(1, n * 10**7, int(size * factor * (1 + n % 5 / 100))) for n, size in enumerate(sizes)]
+        (tmp_path / f"{name}.jsonl").write_bytes(as_lines([info(1), *tasks]))
+    rows = verdicts(run(tmp_path / "before.jsonl", tmp_path / "after.jsonl", "--format", "json"))
+    assert rows["Add", None]["verdict"] == verdict

@@ -56,7 +56,8 @@ def diff(
       fleetprof diff --store ./store --workload qwen3-train 3h..2h 1h..
       fleetprof diff --store ./store cann_version=8.3 cann_version=9.0,host=node-7
     """
-    from fleetprof.findings.comparison import compare, proven_loss
+    from fleetprof.findings.comparison import compare
+    from fleetprof.findings.comparison_view import proven_loss
     from fleetprof.store.store import Store
     from fleetprof.views.view import Selection
 

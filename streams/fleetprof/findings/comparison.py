@@ -5,8 +5,11 @@ import polars as pl
 
 from fleetprof.engine.arrays import Array
 from fleetprof.engine.descriptions import Interner
+from fleetprof.engine.merging import merge_durations
+from fleetprof.engine.sketch import with_quantiles
 from fleetprof.errors import FleetprofError
 from fleetprof.findings.baselines import SMALLEST_SHIFT
+from fleetprof.findings.comparison_view import SIDES, as_view
 from fleetprof.findings.levels import (
     COLLECTIVE,
     MAJOR_RUN_NOISE,
@@ -17,44 +20,38 @@ from fleetprof.findings.levels import (
     group_medians,
     levels,
 )
+from fleetprof.records.kinds import NA
 from fleetprof.records.results import DURATIONS
-from fleetprof.views.cells import microseconds, readable_time, text, trimmed
 from fleetprof.views.rules import COUNTED, KERNEL, TYPED
 from fleetprof.views.view import Selection, View
-from fleetprof.wording import plural
 
 _KEY = [*MATCHED, "collective"]
-_SIDES = ("before", "after")
 # In standard deviations: enough that hundreds of signatures pass without a false verdict.
 _Z = 3.5
 # With fewer calls than this on a device, their spread is not known, and one call can be this far off.
 _FEW_CALLS, _SINGLE_CALL_NOISE, _SINGLE_CALL_NS = 10, 0.05, 1500
 # Launch overheads move a kernel's time by this much between runs, however short it is.
 _JITTER_NS = 50
+# A more detailed profiler level itself slows kernels down, the short ones most.
+_DETAIL_NOISE, _DETAIL_NS = 0.04, 600
 # `unchanged` is only said where a change of this size would have been seen.
 _LARGEST_UNSEEN = 0.15
+_DECILES = {f"p{tenth}0": tenth / 10 for tenth in range(1, 10)}
 
 
 def compare(before: Selection, after: Selection) -> View:
     """Rows have the most time lost first. See docs/diff.md for their fields."""
     sides, notes = _alike([_rows(before), _rows(after)])
-    old, new = map(_signatures, sides, _SIDES)
+    old, new = map(_signatures, sides, SIDES)
     both = old.join(new, _KEY, "full", nulls_equal=True, coalesce=True)
-    data = _judged(both.with_columns(pl.col("^(count|total_ns)_.*$").fill_null(0)))
+    data = _judged(
+        _paired(both.with_columns(pl.col("^(count|total_ns)_.*$").fill_null(0))), same_detail=not notes
+    )
     if data.filter(~pl.col("collective"), pl.col("input_shapes").is_null()).height:
-        notes.append(
-            "Some kernels have no shapes, so their evidence is weaker: their inputs may have changed."
-        )
+        notes.append("Where kernels have no shapes the evidence is weaker: their inputs may have changed.")
     if data["collective"].any():
         notes.append("A collective's time is mostly waiting for peers, so it is never slower or faster.")
-    return _view(data, notes)
-
-
-def proven_loss(view: View) -> float:
-    """The time that `slower` signatures lose, as a share of what all kernels would have taken without that."""
-    kernels = view.data.filter(~pl.col("collective"))
-    lost = float(kernels.filter(verdict="slower")["lost_ns"].sum())
-    return lost / max(1.0, float(kernels["total_ns_after"].sum()) - lost)
+    return as_view(data, notes)
 
 
 def _rows(selection: Selection) -> pl.DataFrame:
@@ -71,7 +68,7 @@ def _rows(selection: Selection) -> pl.DataFrame:
 
 def _alike(sides: list[pl.DataFrame]) -> tuple[list[pl.DataFrame], list[str]]:
     """Where one side was recorded in less detail, the other's is dropped too."""
-    for side, rows in zip(_SIDES, sides, strict=True):
+    for side, rows in zip(SIDES, sides, strict=True):
         if rows.is_empty():
             raise FleetprofError(f"there are no kernels in what is to be compared as {side.upper()}")
     kernels = [rows.filter(~pl.col("collective")) for rows in sides]
@@ -128,34 +125,71 @@ def _signatures(rows: pl.DataFrame, side: str) -> pl.DataFrame:
         .sort("signature", "count", "task_type", "input_formats")
         .unique("signature", keep="last", maintain_order=True)
     )
-    figures = usual.select("task_type", "input_formats").with_columns(
+    figures = usual.select(pl.col("task_type").replace(NA, None), "input_formats").with_columns(
         count=calls.astype("i8"),
         total_ns=np.bincount(of, cells["total"]).astype("i8"),
         level=level,
+        deciles=_deciles(rows, signature),
+        least=np.bincount(of_voter, few) / sessions / np.sqrt(sessions),
         error=np.maximum(error, scatter) * np.where(sessions > 2, 1.2, 1) / np.sqrt(sessions),
         width=group_medians(of_voter, voters["width"], size)[0],
     )
     return names.rows.hstack(figures.select(pl.all().name.suffix(f"_{side}")))
 
 
-def _noise(both: pl.DataFrame, shift: Array) -> Array:
+def _paired(both: pl.DataFrame) -> pl.DataFrame:
+    """Adds each `shift`, its `error`, and `skew`: how unevenly the quick and the slow calls have moved.
+
+    Without shapes, calls of all sizes are mixed, and their spread drowns any change. But as many calls on
+    both sides are as a rule the same calls, which can be compared decile by decile.
+    """
+    old, new = (
+        {name: pl.col(f"{name}_{side}") for name in ("level", "error", "width", "count", "deciles", "least")}
+        for side in SIDES
+    )
+    paired = pl.col("input_shapes").is_null() & (old["count"] == new["count"])
+    moves = new["deciles"] - old["deciles"]
+    middle = moves.list.median()
+    spread = moves.list.std() / old["count"].clip(1, len(_DECILES)).sqrt()
+    error = (spread**2 + old["least"] ** 2 + new["least"] ** 2).sqrt()
+    return both.with_columns(
+        shift=pl.when(paired).then(middle).otherwise(new["level"] - old["level"]),
+        error=pl.when(paired).then(1.25 * error).otherwise((old["error"] ** 2 + new["error"] ** 2).sqrt()),
+        skew=pl.when(paired).then(0).otherwise((new["width"] - old["width"]).abs()),
+    )
+
+
+def _deciles(rows: pl.DataFrame, signature: Array) -> pl.Series:
+    merged = (
+        merge_durations(rows.with_columns(signature=signature).lazy(), ["signature"])
+        .sort("signature")
+        .collect()
+    )
+    return (
+        with_quantiles(merged, **_DECILES).select(pl.concat_list(pl.col(*_DECILES).clip(1).log())).to_series()
+    )
+
+
+def _noise(both: pl.DataFrame, same_detail: bool) -> Array:
     """The standard deviation of each shift, were nothing changed but the run."""
+    shift = both["shift"].to_numpy()
     time = both.select(pl.col("total_ns_before") * ~pl.col("collective")).to_series().to_numpy()
     major, known = time >= MAJOR_SHARE * time.sum(), (shift == shift) & (time > 0)
-    error = np.hypot(both["error_before"].to_numpy(), both["error_after"].to_numpy())
+    error = both["error"].to_numpy()
     runs = np.zeros(len(shift))
     for alike, usual in ((major, MAJOR_RUN_NOISE), (~major, MINOR_RUN_NOISE)):
         runs[alike] = max(common_noise(shift[known & alike], error[known & alike], usual), usual / 2)
-    return np.sqrt(error**2 + runs**2 + (_JITTER_NS / np.exp(both["level_before"].to_numpy())) ** 2)  # type: ignore[no-any-return]
+    typical_ns = np.exp(both["level_before"].to_numpy())
+    overhead = _JITTER_NS / typical_ns if same_detail else np.hypot(_DETAIL_NOISE, _DETAIL_NS / typical_ns)
+    return np.sqrt(error**2 + runs**2 + overhead**2)  # type: ignore[no-any-return]
 
 
-def _judged(both: pl.DataFrame) -> pl.DataFrame:
-    shifts = (both["level_after"] - both["level_before"]).to_numpy()
+def _judged(both: pl.DataFrame, same_detail: bool) -> pl.DataFrame:
     shift, floor = pl.col("shift"), pl.col("floor")
     calls_before, calls_after = pl.col("count_before"), pl.col("count_after")
     total_before, total_after = pl.col("total_ns_before"), pl.col("total_ns_after")
     # Without shapes, the quick calls and the slow ones must both have moved.
-    proven = (shift.abs() > floor) & ((pl.col("width_after") - pl.col("width_before")).abs() < shift.abs())
+    proven = (shift.abs() > floor) & (pl.col("skew") < shift.abs())
     # The level leaves the tails out, but time that went into them must not be called unchanged.
     mean_shift = ((total_after / calls_after) / (total_before / calls_before)).log()
     steady = (pl.max_horizontal(floor, shift.abs(), mean_shift.abs()) <= _LARGEST_UNSEEN) & (
@@ -178,8 +212,7 @@ def _judged(both: pl.DataFrame) -> pl.DataFrame:
     )
     return (
         both.with_columns(
-            shift=pl.Series(shifts).fill_nan(None),
-            floor=pl.Series(np.maximum(_Z * _noise(both, shifts), SMALLEST_SHIFT)).fill_nan(None),
+            floor=pl.Series(np.maximum(_Z * _noise(both, same_detail), SMALLEST_SHIFT)).fill_nan(None),
         )
         .select(
             *MATCHED,
@@ -189,77 +222,13 @@ def _judged(both: pl.DataFrame) -> pl.DataFrame:
             lost_ns=(per_call * ~pl.col("collective")).round().cast(pl.Int64, strict=False),
             calls_change=pl.when(calls_before > 0).then(calls_after / calls_before - 1).round(4),
             calls_ns=from_calls.round().cast(pl.Int64, strict=False),
-            **{f"typical_ns_{side}": pl.col(f"level_{side}").exp().round(1) for side in _SIDES},
+            **{f"typical_ns_{side}": pl.col(f"level_{side}").exp().round(1) for side in SIDES},
             **{
                 f"{name}_{side}": f"{name}_{side}"
                 for name in ("count", "total_ns", "task_type", "input_formats")
-                for side in _SIDES
+                for side in SIDES
             },
             collective="collective",
         )
         .sort("lost_ns", "calls_ns", *MATCHED, descending=[True, True, False, False, False], nulls_last=True)
     )
-
-
-def _signed_percent(column: str) -> pl.Expr:
-    value = (100 * pl.col(column)).round(1) + 0.0
-    return pl.format("{}{}%", pl.when(value > 0).then(pl.lit("+")).otherwise(pl.lit("")), value)
-
-
-def _signed_time(column: str) -> pl.Expr:
-    sign = pl.when(pl.col(column) < 0).then(pl.lit("-")).otherwise(pl.lit("+"))
-    return pl.when(pl.col(column) != 0).then(sign + readable_time(f"{column}_size"))
-
-
-def _view(data: pl.DataFrame, notes: list[str]) -> View:
-    csv = {
-        "OP Type": text("op_type"),
-        "Input Shapes": text("input_shapes"),
-        "Input Data Types": text("input_dtypes"),
-        "Verdict": pl.col("verdict"),
-        "Change(%)": trimmed(100 * pl.col("change")),
-        "Noise Floor(%)": trimmed(100 * pl.col("noise_floor")),
-        "Lost(us)": microseconds("lost_ns"),
-        "From Calls(us)": microseconds("calls_ns"),
-    }
-    for side in _SIDES:
-        csv |= {
-            f"Count {side.title()}": pl.col(f"count_{side}"),
-            f"Typical Time {side.title()}(us)": microseconds(f"typical_ns_{side}"),
-            f"Total Time {side.title()}(us)": microseconds(f"total_ns_{side}"),
-            f"Core Type {side.title()}": text(f"task_type_{side}"),
-            f"Input Formats {side.title()}": text(f"input_formats_{side}"),
-        }
-    table = {
-        "Op": pl.col("op_type"),
-        "Shapes": pl.col("input_shapes"),
-        "Verdict": pl.col("verdict"),
-        "Change": _signed_percent("change"),
-        "Noise": pl.format("{}%", (100 * pl.col("noise_floor")).round(1)),
-        "Before": readable_time("typical_ns_before"),
-        "After": readable_time("typical_ns_after"),
-        "Lost": _signed_time("lost_ns"),
-        "Calls": pl.format("{} → {}", "count_before", "count_after"),
-        "From calls": _signed_time("calls_ns"),
-    }
-    moves = [
-        pl.when(pl.col(f"{name}_before") != pl.col(f"{name}_after")).then(
-            pl.format("{} → {}", f"{name}_before", f"{name}_after")
-        )
-        for name in ("task_type", "input_formats")
-    ]
-    if data.select(pl.coalesce(moves).is_not_null().any()).item():
-        table["Also changed"] = pl.coalesce(moves)
-    # People see what is proven first.
-    shown = data.with_columns(pl.col("lost_ns", "calls_ns").abs().name.suffix("_size")).sort(
-        pl.col("verdict").replace_strict({"slower": 0, "faster": 1, "new": 2, "gone": 2}, default=3),
-        maintain_order=True,
-    )
-    view = View("Differences", data, csv, table, notes, shown)
-    counts = ", ".join(
-        f"{count:,} {verdict}"
-        for verdict, count in shown.group_by("verdict", maintain_order=True).len().rows()
-    )
-    loss = f" The slower ones add {proven_loss(view):.1%} to kernel time." if proven_loss(view) else ""
-    notes.insert(0, f"{plural(data.height, 'signature')}: {counts}.{loss}")
-    return view
