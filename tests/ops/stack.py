@@ -10,11 +10,12 @@ from urllib.parse import urlencode
 
 import yaml
 
+from fleetprof.records.results import WINDOW_NS
 from fleetprof.simulate.fleet import Fault, Fleet, FleetSpec
 from tests.alerting import ROOT, Receiver, alertmanager, program, receiving, running
 from tests.processes import FLEETPROF, Cluster, Process, fetch
 
-MINUTES = 24
+MINUTES = 26
 TROUBLED = FleetSpec(
     devices=4,
     rate=200,
@@ -22,8 +23,8 @@ TROUBLED = FleetSpec(
     workload="troubled",
     host_prefix="troubled",
     faults=(
-        Fault("slowdown", at=16 * 60, size=0.3, version="9.0"),
-        Fault("slow-device", at=8 * 60, size=0.3, rank=3),
+        Fault("slowdown", at=14 * 60, size=0.3, version="9.0"),
+        Fault("slow-device", at=6 * 60, size=0.3, rank=3),
         Fault("leak", at=0, rank=1),
     ),
 )
@@ -68,7 +69,7 @@ def _make_secrets(service, folder):
 
 
 def _send_history(cluster):
-    fleet = Fleet(TROUBLED, time.time_ns() - MINUTES * 60 * 10**9)
+    fleet = Fleet(TROUBLED, (time.time_ns() // WINDOW_NS - MINUTES) * WINDOW_NS)
     cluster.publish(frame for _ in range(MINUTES) for frame in fleet.advance(60))
 
 
