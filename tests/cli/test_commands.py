@@ -52,9 +52,17 @@ def test_a_simulation_gives_the_same_in_files_as_in_a_store_named_by_a_variable(
     assert "kept for 90 days" in invoke("store", "--retention-days", 90, env=env).stdout
 
 
-def test_the_demo_shows_top_ops_and_serves_metrics(tmp_path):
+def test_the_demo_opens_on_three_findings_and_goes_on_with_top_ops_and_metrics(tmp_path):
     demo = Process([*FLEETPROF, "demo", "--listen", 0], tmp_path / "log")
     try:
+        found = json.loads(demo.get("/api/findings")[1])["rows"]
+        assert {row["kind"] for row in found if row["state"] == "open"} >= {
+            "regression",
+            "straggler",
+            "memory_leak",
+        }
+        context = json.loads(demo.get("/api/context")[1])
+        assert context["simulated"] and context["to"] - context["from"] == 3_600_000
         demo.wait_for_log(r"sim-train +MatMul")
         wait_until(lambda: demo.metric("fleetprof_workload_op_calls_total", workload="sim-decode"), "series")
         assert demo.get("/healthz")[0] == 200

@@ -33,7 +33,7 @@ def _specs() -> list["FleetSpec"]:
         return 60 * (_HISTORY_MINUTES - minutes)
 
     upgrade = Fault("slowdown", at=minutes_ago(32), size=0.22, version="9.0")
-    straggler = Fault("slow-device", at=minutes_ago(18), rank=5)
+    straggler = Fault("slow-device", at=minutes_ago(45), rank=5)
     leak = Fault("leak", at=minutes_ago(26), rank=2)
     return [
         FleetSpec(model="train", pmu=True, memory=True, host_prefix="sim-train", faults=(upgrade, leak)),
@@ -91,9 +91,7 @@ def demo(listen: tuple[str, range], store: str | None, seconds: float | None, br
         address = stack.enter_context(serving(*listen, [metrics, service], site=site, token=token))
         service.external_url = address
 
-        say(
-            f"Simulating {sum(spec.devices for spec in specs)} devices and their last {_HISTORY_MINUTES} minutes."
-        )
+        say(f"Simulating the last {_HISTORY_MINUTES} minutes of {sum(s.devices for s in specs)} devices.")
         now = time.time_ns()
         began = (now // _MINUTE_NS - _HISTORY_MINUTES) * _MINUTE_NS
         # A store from an earlier demo has its past already, and a second would be counted on top.

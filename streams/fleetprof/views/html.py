@@ -37,7 +37,7 @@ def write_html(view: View, out: BinaryIO, most_rows: int) -> None:
 <main>
 <h1>{title}</h1>
 <div class="quiet">{"".join(f"<p>{escape(note)}</p>" for note in notes)}</div>
-<section>{_table(cells) if rows.height else "No rows."}</section>
+<section><div class="scroll">{_table(cells) if rows.height else "No rows."}</div></section>
 <p class="quiet">Written by fleetprof at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC.</p>
 </main>
 </html>
@@ -51,7 +51,7 @@ def _table(cells: pl.DataFrame) -> str:
     headers = "".join(f'<th class="{style}">{escape(name)}</th>' for name, style in styles.items())
     parts = [pl.format(f'<td class="{style}">{{}}</td>', _cell(name)) for name, style in styles.items()]
     lines = texts.select(pl.concat_str(pl.lit("<tr>"), *parts, pl.lit("</tr>")).str.join("\n")).item()
-    return f'<div class="scroll"><table><thead><tr>{headers}</tr></thead><tbody>\n{lines}\n</tbody></table></div>'
+    return f"<table><thead><tr>{headers}</tr></thead><tbody>\n{lines}\n</tbody></table>"
 
 
 def _cell(header: str) -> pl.Expr:

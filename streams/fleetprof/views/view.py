@@ -5,6 +5,7 @@ from typing import Protocol
 
 import polars as pl
 
+from fleetprof.records.results import WINDOW_NS
 from fleetprof.records.session import UNKNOWN_HOST
 from fleetprof.views.rules import HOST_OR_RUN
 
@@ -36,7 +37,11 @@ class Selection:
         if kind != "session":
             start = pl.col("start_ns" if kind == "task" else "window_ns")
             last = start if kind == "task" else start + pl.col("window_seconds").cast(pl.Int64) * 10**9 - 1
-            tests += [last >= self.since_ns] if self.since_ns is not None else []
+            if self.since_ns is not None:
+                # The first test follows from the second, and lets Parquet's statistics skip whole files.
+                is_near = start > self.since_ns - WINDOW_NS
+                is_long = pl.lit(False) if kind == "task" else pl.col("window_seconds") > WINDOW_NS // 10**9
+                tests += [is_near | is_long, last >= self.since_ns]
             tests += [start < self.until_ns] if self.until_ns is not None else []
         if kind == "tally":
             # What cannot be placed may belong to any selection.

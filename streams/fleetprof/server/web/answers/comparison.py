@@ -1,18 +1,30 @@
 """Two ranges or two versions, compared."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from fleetprof.errors import FleetprofError
 from fleetprof.findings.comparison import compare
+from fleetprof.records.results import SIGNATURE
+from fleetprof.server.web.answers.merged import merged_durations
 from fleetprof.server.web.exchange import RequestError
 from fleetprof.server.web.query import Query
 from fleetprof.views.table import shown_rows
-from fleetprof.views.view import View
+from fleetprof.views.view import Selection, View
 
-# The comparison holds each side's rows in memory.
-_MOST_ROWS_A_SIDE = 6_000_000
+
+@dataclass
+class _Merged:
+    """A row for each session and signature: the comparison holds all that it is given in memory."""
+
+    selection: Selection
+
+    def scan(self, kind: str) -> pl.LazyFrame:
+        rows = self.selection.scan(kind)
+        if kind not in ("op", "communication"):
+            return rows
+        return merged_durations(rows, ["source", *SIGNATURE]).lazy()
 
 
 def diff(query: Query) -> View:
@@ -25,14 +37,8 @@ def diff(query: Query) -> View:
     else:
         earlier = (since, until) if asked.before_label else (2 * since - until, since)
     before = query.but(since_ns=earlier[0], until_ns=earlier[1], last_ns=None, label=asked.before_label)
-    for name, side in {"before": before, "after": query}.items():
-        if (rows := side.selection.scan("op").select(pl.len()).collect().item()) > _MOST_ROWS_A_SIDE:
-            raise RequestError(
-                f"`{name}` has {rows:,} rows, and at most {_MOST_ROWS_A_SIDE:,} are compared: "
-                "choose a shorter range, or one host"
-            )
     try:
-        view = compare(before.selection, query.selection)
+        view = compare(*(Selection(_Merged(side.selection)) for side in (before, query)))
     except FleetprofError as error:
         raise RequestError(str(error)) from error
     return replace(view, data=shown_rows(view).select(view.data.columns))

@@ -5,7 +5,8 @@ import polars as pl
 from fleetprof.engine.merging import merge_durations
 from fleetprof.engine.sketch import GROWTH
 from fleetprof.pmu.profiles import profiles
-from fleetprof.records.results import DURATIONS, WINDOW_NS
+from fleetprof.records.results import WINDOW_NS
+from fleetprof.server.web.answers.merged import merged_durations
 from fleetprof.server.web.answers.plain import plain_view
 from fleetprof.server.web.answers.totals import AS_MATCHED, MATCHED
 from fleetprof.server.web.exchange import RequestError
@@ -25,8 +26,7 @@ def _steps(query: Query) -> pl.DataFrame:
 
     def compute() -> pl.DataFrame:
         rows = _rows(query, asked.kind).with_columns(query.step, query.is_affected)
-        keys = ["start_ns", "affected"]
-        return merge_durations(rows.select(*keys, *DURATIONS), keys).collect(engine="streaming")
+        return merged_durations(rows, ["start_ns", "affected"])
 
     return query.shared("steps", compute)
 

@@ -30,13 +30,16 @@ def context(query: Query) -> dict[str, Any]:
     ever = query.sessions_ever
     first, last = ever.select(pl.min("first_ns"), pl.max("last_ns")).row(0)
     labelled = ever.drop_nulls("labels").group_by("labels").agg(pl.min("first_ns")).sort("first_ns")
-    labels = [f"{key}={value}" for text in labelled["labels"] for key, value in orjson.loads(text).items()]
+    labels: dict[str, int | None] = {}
+    for text, since_ns in labelled.rows():
+        for key, value in orjson.loads(text).items():
+            labels.setdefault(f"{key}={value}", since_ns and since_ns // 10**6)
     times = dict(zip(("from", "to"), query.range_ns, strict=True))
     times |= {"step": query.step_ns, "first": first, "last": last, "now": time.time_ns()}
     return {name: None if ns is None else ns // 10**6 for name, ns in times.items()} | {
         "workloads": query.snapshot.sessions["workload"].unique().sort().head(_MOST_WORKLOADS).to_list(),
-        # Oldest first.
-        "labels": list(dict.fromkeys(labels))[-_MOST_LABELS:],
+        # Each with when it was first seen, oldest first.
+        "labels": dict(list(labels.items())[-_MOST_LABELS:]),
         "simulated": "simulated=true" in labels,
         "sessions": query.sessions.height,
         "devices": query.sessions.n_unique(DEVICE),
@@ -52,7 +55,7 @@ def _busy_sessions(query: Query, sessions: pl.DataFrame) -> pl.DataFrame:
 
 def _described(sessions: pl.DataFrame, *keys: str, **more: pl.Expr) -> pl.DataFrame:
     return (
-        sessions.sort("last_ns")
+        sessions.sort("last_ns", "changed_ns")
         .group_by(keys)
         .agg(
             **more,

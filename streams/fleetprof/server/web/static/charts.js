@@ -1,7 +1,7 @@
 // Draws plots with plotly.js, which is loaded when the first one is needed.
 
 import { changedAddress, go } from "./address.js";
-import { el } from "./dom.js";
+import { el, facts, quiet } from "./dom.js";
 import { isoTime, toMs } from "./format.js";
 
 const HEIGHT = 250;
@@ -16,8 +16,8 @@ function loadLibrary() {
 
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 export const faint = (name) => `${colour(name)}38`;
-// Plotly reads tags and entities in every label.
-export const asText = (name) => name.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
+// Plotly reads tags, entities and templates in every label.
+export const asText = (name) => name.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
 export async function chart(label, traces, { xaxis, yaxis, ...layout }, handlers = {}) {
   await loadLibrary();
@@ -68,11 +68,12 @@ function runs(rows, stepMs) {
 const when = (row) => isoTime(toMs(row.start_ns));
 
 // `value` gives a row's height, and `format` the words for it.
-export function line(name, rows, { step }, { value, format, tone, dash, width = 2 }) {
+export function line(name, rows, { step }, { value, format, tone, dash, width = 2, isLimit }) {
   const parts = runs(rows, step);
   const along = (each) => parts.flatMap((run) => [...run.map((row) => each(row, run)), null]);
   return {
     name: asText(name),
+    meta: { name, isLimit },
     x: along(when),
     y: along(value),
     text: along(format),
@@ -101,9 +102,14 @@ function zoom(changes) {
 
 // Dragging over it sets the page's time range. `context.onset`, if any, is marked.
 export function timeChart(label, traces, context, yaxis) {
+  const measured = traces.filter((trace) => trace.text && !trace.meta?.isLimit);
+  if (new Set(measured.flatMap((trace) => trace.x).filter(Boolean)).size === 1) {
+    const values = traces.filter((trace) => trace.text).map((trace) => [trace.meta.name, trace.text[0]]);
+    return [facts(values, "rows"), quiet("All of it lies in one step of time, so there is no line to draw.")];
+  }
   const at = context.onset && isoTime(context.onset);
   const mark = { type: "line", x0: at, x1: at, yref: "paper", y0: 0, y1: 1 };
-  const words = { x: at, yref: "paper", y: 0, text: "onset", showarrow: false, xanchor: "left", yanchor: "bottom" };
+  const words = { x: at, yref: "paper", y: 0.5, text: "onset", textangle: -90, showarrow: false, xanchor: "left" };
   const range = [context.from - context.step / 2, context.to].map(isoTime);
   const isShown = context.onset >= context.from && context.onset < context.to;
   const layout = {

@@ -1,13 +1,13 @@
 // The sections about one op: its history, its distribution and its counters.
 
 import { chart, colour, faint, line, timeChart } from "./charts.js";
-import { bar, tag } from "./dom.js";
+import { bar, quiet, tag } from "./dom.js";
 import * as format from "./format.js";
 import { section, sideBySide } from "./section.js";
 import { figureColumn, table, textColumn } from "./table.js";
 
 const NO_CALLS = "No calls were recorded in this range.";
-const MOST_BINS = 70;
+const MOST_BINS = 70, SHOWN_SHARE = 0.999;
 const PIPES = {
   cube: "Cube", vector: "Vector", scalar: "Scalar", mte1: "MTE1", mte2: "MTE2 (in)", mte3: "MTE3 (out)", fixpipe: "Fixpipe",
 };
@@ -20,7 +20,7 @@ function historyChart(rows, context) {
   const [own, peers] = sides(rows);
   const scaled = (field) => (row) => row[field] / size;
   const trace = (name, some, field, look) => {
-    const words = (row) => format.duration(row[field]) + (field === "p50_ns" ? ` of ${format.plural(row.count, "call")}` : "");
+    const words = (row) => format.duration(row[field]) + (field === "p50_ns" ? `, over ${format.plural(row.count, "call")}` : "");
     return line(name, some, context, { value: scaled(field), format: words, ...look });
   };
   const tone = context.onset ? "warm" : "cool";
@@ -28,10 +28,14 @@ function historyChart(rows, context) {
     ? [trace("affected, median", own, "p50_ns", { tone }), trace("peers, median", peers, "p50_ns", { tone: "cool" })]
     : [
       trace("median", own, "p50_ns", { tone }),
+      trace("average", own, "avg_ns", { tone: "violet", width: 1 }),
       trace("p95", own, "p95_ns", { tone, width: 1, dash: "dot" }),
       { ...trace("max", own, "max_ns", { tone: "quiet", width: 1 }), visible: "legendonly" },
     ];
-  return timeChart("Time a call, over time", traces, context, { ticksuffix: ` ${unit}` });
+  // Without room around it, one step of the sketch would look like an event.
+  const medians = rows.map(scaled("p50_ns"));
+  const autorangeoptions = { include: [0.93 * Math.min(...medians), 1.07 * Math.max(...medians)] };
+  return timeChart("Time a call, over time", traces, context, { ticksuffix: ` ${unit}`, autorangeoptions });
 }
 
 // Before against after where there is a before, else the devices against their peers.
@@ -42,10 +46,18 @@ function contrasted(rows) {
   return [...groups, ["after", after, "warm"]].filter(([, some]) => some.length);
 }
 
+// A few very slow calls would squeeze all others into a corner.
+function endOfBulk(buckets) {
+  let left = (1 - SHOWN_SHARE) * buckets.reduce((sum, row) => sum + row.count, 0);
+  return buckets.findLast((row) => (left -= row.count) < 0).high_ns * 1.0001;
+}
+
 function distributionChart(rows) {
-  const timed = rows.filter((row) => row.low_ns > 0);
+  const tail = Math.max(...contrasted(rows).map(([, some]) => endOfBulk(some)));
+  const timed = rows.filter((row) => row.low_ns > 0 && row.low_ns < tail);
+  if (!timed.length) return quiet("Every call took no time.");
   const [least, most] = [Math.min(...timed.map((row) => row.low_ns)), Math.max(...timed.map((row) => row.high_ns))];
-  const growth = timed.length ? Math.log(timed[0].high_ns / timed[0].low_ns) : 1;
+  const growth = Math.log(timed[0].high_ns / timed[0].low_ns);
   // A bin holds a whole number of the sketch's buckets.
   const width = growth * Math.ceil(Math.log(most / least) / growth / MOST_BINS - 1e-6);
   const edge = (bin) => least * Math.exp(bin * width);
@@ -66,8 +78,9 @@ function distributionChart(rows) {
       fillcolor: faint(tone),
     };
   });
-  const scale = most / least > 8 ? { type: "log", dtick: most / least > 300 ? 1 : "D2", minorloglabels: "complete" } : {};
-  const xaxis = { ticksuffix: ` ${unit}`, fixedrange: true, hoverformat: ".3r", exponentformat: "none", ...scale };
+  const ticks = [...Array(15).keys()].flatMap((power) => (most / least > 300 ? [1] : [1, 2, 5]).map((digit) => digit * 10 ** power));
+  const logScale = { type: "log", tickvals: ticks.map((ns) => ns / size), ticktext: ticks.map((ns) => format.duration(ns)) };
+  const xaxis = { ticksuffix: ` ${unit}`, fixedrange: true, hoverformat: ".3r", ...(most / least > 8 ? logScale : {}) };
   const layout = { xaxis, yaxis: { ticksuffix: "%", rangemode: "tozero" }, hovermode: "x unified" };
   return chart("Distribution of the time a call takes", traces, layout);
 }
@@ -82,7 +95,7 @@ function quantileTable(rows) {
 
 export function durationSections(values, context, about) {
   const history = { title: "Time a call", about, api: "history", values, empty: NO_CALLS };
-  const distribution = { title: "Distribution", api: "distribution", values: { ...values, limit: 10000 }, empty: NO_CALLS };
+  const distribution = { title: "Distribution", about: "up to p99.9", api: "distribution", values: { ...values, limit: 10000 }, empty: NO_CALLS };
   return [
     sideBySide(section(history, (rows) => historyChart(rows, context)), section(distribution, distributionChart)),
     section({ title: "Quantiles", about: "within 1%", api: "quantiles", values }, quantileTable),

@@ -20,7 +20,7 @@ const PAGES = new Map([
   ["workload", [workloadPage, "workload"]],
   ["op", [opPage, "op_type"]],
   ["device", [devicePage, "host", "device"]],
-  ["diff", [diffPage, "workload"]],
+  ["diff", [diffPage]],
 ]);
 const [top, main] = ["top", "page"].map((id) => document.getElementById(id));
 let latest = 0;

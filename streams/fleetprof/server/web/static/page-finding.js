@@ -66,7 +66,7 @@ function subjects(filters, finding) {
   return [
     sideBySide(
       evidencePanel(finding),
-      devices.length > 0 && panel("Devices", some(devices, finding.device_count), el("p.links", devices.map(deviceLink))),
+      finding.device_count > 1 && panel("Devices", some(devices, finding.device_count), el("p.links", devices.map(deviceLink))),
     ),
     signatures.length > 0 && panel("Signatures", some(signatures, finding.signature_count), table(columns, signatures, { first: 6 })),
   ];
@@ -80,7 +80,7 @@ export function findingPage(filters, plain, finding) {
   const ofLead = lead && { ...values, op_type: lead.op_type, shapes: lead.input_shapes, dtypes: lead.input_dtypes };
   const [from, to] = [Math.max(context.onset, context.from), context.to];
   const compare = pageAddress("diff", { workload, before_from: context.from, before_to: from, from, to, last: null });
-  const action = context.from < from && from < to && el("span.actions", link(compare, "Compare before and after"));
+  const action = lead && context.from < from && from < to && el("span.actions", link(compare, "Compare before and after"));
   const named = lead && link(signatureAddress(filters, lead), `${lead.op_type} ${lead.input_shapes ? format.shapes(lead.input_shapes) : ""}`);
   return [
     heading(KINDS[kind] ?? kind, [workloadLink(finding)], stateTag(finding), action),

@@ -9,14 +9,14 @@ import { figureColumn, table } from "./table.js";
 import { FILTERS, deviceColumn } from "./tables.js";
 
 // Devices differ by the first of these anyway. The colour is full at the second.
-const USUAL_CHANGE = 0.02, FULL_CHANGE = 0.2;
+const USUAL_CHANGE = 0.02, FULL_CHANGE = 0.16;
 const FIRST_ROWS = 12;
 
 function heat(change, address) {
   const cell = address && change != null ? link(address, format.change(change)) : el("span", format.change(change));
   const strength = Math.min(1, Math.max(0, (Math.abs(change) - USUAL_CHANGE) / (FULL_CHANGE - USUAL_CHANGE)));
   cell.className = !strength ? "usual" : change > 0 ? "slower" : "faster";
-  cell.style.setProperty("--strength", `${8 + 62 * strength}%`);
+  cell.style.setProperty("--strength", `${10 + 45 * strength}%`);
   return cell;
 }
 

@@ -15,7 +15,7 @@ export function loading(node, make) {
 }
 
 // `empty` is said when there are no rows. Without it, the section is then left out.
-export function section({ title, about, api, values, empty }, draw) {
+export function section({ title, about, api, values, empty, notesFirst }, draw) {
   const download = link(apiAddress(api, { ...values, limit: null, format: "csv" }), "CSV");
   const whole = el("section", el("header", el("h2", title), about && el("span.quiet", about), download));
   Object.assign(download, { download: "", hidden: true });
@@ -25,7 +25,9 @@ export function section({ title, about, api, values, empty }, draw) {
     download.hidden = !answer.rows.length;
     whole.hidden = !answer.rows.length && !empty;
     const content = answer.rows.length ? await draw(answer.rows, answer) : quiet(empty);
-    return [content, answer.notes.map((note) => quiet(note))];
+    // Advice on the command line's options is of no use here.
+    const notes = answer.notes.map((note) => quiet(note.replace(/ --view .*/, "")));
+    return notesFirst ? [notes, content] : [content, notes];
   });
   whole.append(body);
   return whole;

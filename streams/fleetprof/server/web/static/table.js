@@ -11,6 +11,9 @@ export const figureColumn = (header, field, format) => ({
   header, field, cell: (row) => format(row[field]), style: "figure",
 });
 
+// A long op type may wrap between its words.
+const breakable = (name) => name.split(/(?<=[a-z_])(?=[A-Z])/).flatMap((part, index) => [index > 0 && el("wbr"), part]);
+
 export function table(columns, rows, { first = 12, total = rows.length, isChosen = () => false } = {}) {
   const box = el("div");
   let [shown, order, sorted] = [rows.length <= first + 4 ? rows.length : first, null, rows];
@@ -30,7 +33,7 @@ export function table(columns, rows, { first = 12, total = rows.length, isChosen
 
   function header(column) {
     const ariaSort = order?.column === column ? (order.sign > 0 ? "ascending" : "descending") : null;
-    const button = el("button", { onclick: () => sortBy(column), title: column.header }, column.header);
+    const button = el("button", { onclick: () => sortBy(column), title: column.header }, breakable(column.header));
     return el(`th.${column.style}`, { ariaSort }, button);
   }
 

@@ -35,7 +35,7 @@ function memoryChart(rows, context, largest, draw) {
   const capacity = Math.max(...rows.map((row) => row.capacity_bytes));
   const ends = [context.from, context.to].map((ms) => ({ start_ns: ms * 1e6, capacity }));
   const limit = line("capacity", ends, { step: Infinity }, {
-    value: () => capacity / size, format: () => format.bytes(capacity), tone: "quiet", dash: "dash", width: 1,
+    value: () => capacity / size, format: () => format.bytes(capacity), tone: "quiet", dash: "dash", width: 1, isLimit: true,
   });
   const traces = [...draw(trace, size), ...(capacity ? [limit] : [])];
   return timeChart("Memory over time", traces, context, { ticksuffix: ` ${unit}`, rangemode: "tozero" });
