@@ -43,6 +43,8 @@ LAYOUT: Layout = {
 
 _WINDOWS_TO_LEARN = 4
 _TURNOVER_OF_A_RUN = 0.3
+# A sampled session touches no more windows than this.
+_SAMPLED_WINDOWS = 2
 _SAMPLED_AT_AGE, _RUNS_IN_A_BASELINE = 8, 5
 # In standard deviations. A new release makes a slowdown likely, so less proof is asked for.
 _Z_WINDOW, _Z_RUN, _Z_RELEASE = 5.0, 5.5, 3.3
@@ -90,6 +92,12 @@ def observe(series: Roster, seen: Columns, time_ns: int, release: int, frozen: A
     of_median = 1.4 * (scatter + np.minimum(seen["scatter"], 9 * scatter)) / seen["devices"]
     # What varies from window to window anyway is in `errors`, and must not count twice.
     foretold = np.sqrt((of_median - 2 * noise**2).clip(0))
+    if (telling := (foretold > 2 * errors[:, 0]) & ~np.isnan(shifts[:, 0])).any():
+        # Sampled sessions hide restarts. Whether there was one shows in the series that it would move most.
+        moved = common_noise(
+            shifts[telling, 0] / foretold[telling], errors[telling, 0] / foretold[telling], 1
+        )
+        foretold[ages[:, 1] <= _SAMPLED_WINDOWS] *= min(1, 1.4 * moved)
     between_runs = np.maximum(_run_noise(series, numbers, shifts[:, 0], errors[:, 0], share), foretold)
     between_runs *= series["runs"][numbers] > 1
     across = np.hypot(_Z_WINDOW * errors[:, 0], np.where(new_release, _Z_RELEASE, _Z_RUN) * between_runs)
@@ -177,13 +185,15 @@ def _run_noise(series: Roster, numbers: Array, shifts: Array, errors: Array, sha
         common[alike] = common_noise(shifts[known], errors[known], usual)
     samples = series["samples"][numbers].clip(0, 20)
     own = series["run_variance"][numbers] * (1 + 1 / (samples + 1).clip(1, _RUNS_IN_A_BASELINE)) / 2
-    return np.sqrt((3 * common**2 + samples * own) / (3 + samples))  # type: ignore[no-any-return]
+    blended = np.sqrt((3 * common**2 + samples * own) / (3 + samples))
+    # Most samples of sampled sessions have no restart between them, and make the noise look small.
+    return np.where(series["ages"][numbers, 1] <= _SAMPLED_WINDOWS, np.maximum(blended, common), blended)
 
 
 def _sample_runs(series: Roster, numbers: Array, history: Array, ages: Array, release: int) -> None:
     """Sampled sessions hide their process's restarts, so they are sampled at intervals."""
     whole_run = ages[:, 1] == _SAMPLED_AT_AGE
-    due = whole_run | ((ages[:, 1] <= 2) & (ages[:, 0] % HISTORY == 0))
+    due = whole_run | ((ages[:, 1] <= _SAMPLED_WINDOWS) & (ages[:, 0] % HISTORY == 0))
     if not due.any():
         return
     numbers, level = numbers[due], row_medians(history[due, -_SAMPLED_AT_AGE + 2 :])
