@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/dev-installed
 PEERS_INSTALLED := .venv-peers/installed
 
-.PHONY: demo test lint schemas soak fuzz bench
+.PHONY: demo test lint schemas dashboards soak fuzz bench
 
 demo: $(INSTALLED)
 	$(BIN)/fleetprof demo $(ARGS)
@@ -20,6 +20,9 @@ lint: $(DEV_INSTALLED)
 
 schemas: $(INSTALLED)
 	$(BIN)/python -m fleetprof.records.json_schema schemas
+
+dashboards: $(DEV_INSTALLED)
+	$(BIN)/python -m ops.grafana.generate
 
 soak: $(DEV_INSTALLED)
 	$(BIN)/python -m tests.faults.soak $(ARGS)

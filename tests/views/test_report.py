@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 
@@ -7,7 +8,7 @@ from fleetprof.records.session import Source
 from fleetprof.views.catalog import VIEWS
 from tests.making import as_lines, info, pmu, task
 from tests.msprof_answers import read_csv
-from tests.processes import invoke, report
+from tests.processes import FLEETPROF, environment, invoke, report
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_wait_time_is_exact_and_restarts_on_each_device(write):
 def test_each_replay_shows_its_own_counters_or_none(write):
     path = write(info(1), task(1, 0), task(1, 2000), task(1, 4000), pmu(1, 2500, 2.0), pmu(1, 4500, 3.0))
     rows = read_csv(report(path, "--view", "op-summary", "--format", "csv").stdout)
-    assert [row["cycles"] for row in rows] == ["N/A", "2.0", "3.0"]
+    assert [row["total_cycles"] for row in rows] == ["N/A", "2", "3"]
 
 
 def test_names_stay_text_in_spreadsheets_and_terminals(write):
@@ -111,3 +112,17 @@ def test_a_missing_path_is_named_and_the_rest_is_reported(write, tmp_path):
 def test_op_summary_from_a_store_without_task_rows_says_what_to_do(write, tmp_path):
     invoke("collect", write(info(1), task(1)), "--store", tmp_path / "store")
     assert "--task-rows" in report("--store", tmp_path / "store", "--view", "op-summary", status=1).stderr
+
+
+def test_a_reader_that_stops_early_and_a_damaged_store_give_no_traceback(write, tmp_path):
+    path = write(info(1), *(task(1, n * 2000) for n in range(20_000)))
+    command = [*FLEETPROF, "report", path, "--view", "op-summary", "--format", "csv"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()
+    ) as piped:
+        piped.stdout.readline()
+        piped.stdout.close()
+        assert piped.stderr.read() == b""
+    invoke("collect", path, "--store", tmp_path / "store")
+    next((tmp_path / "store/kind=op").rglob("*.parquet")).write_bytes(bytes(100))
+    assert "Error: store " in report("--store", tmp_path / "store", status=1).stderr

@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import errno
 from typing import Any
 
 import click
@@ -26,6 +27,11 @@ class _Group(click.Group):
         try:
             return super().invoke(ctx)
         except FleetprofError as error:
+            raise click.ClickException(printable(str(error))) from error
+        except OSError as error:
+            # Polars gives no error number. A reader such as `head` has simply seen enough.
+            if "Broken pipe" in str(error):
+                raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
             raise click.ClickException(printable(str(error))) from error
 
 

@@ -1,4 +1,5 @@
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -88,15 +89,17 @@ def report(
       fleetprof report --store ./store --workload qwen3-train --since 1h
     """
     chosen = choose_one(paths=paths, store=store)
+    from fleetprof.store.files import storage_errors
     from fleetprof.store.store import Store
     from fleetprof.views.catalog import build_view
     from fleetprof.views.view import Selection
 
     problems = Problems()
-    source = Store(store) if store and chosen == "store" else _read(paths, view, problems)
-    _show(
-        build_view(view, Selection(source, workload, host, device, since, until), form != "csv"), form, rows
-    )
+    location = store if chosen == "store" else None
+    source = Store(location) if location else _read(paths, view, problems)
+    with storage_errors(location) if location else nullcontext():
+        built = build_view(view, Selection(source, workload, host, device, since, until), form != "csv")
+    _show(built, form, rows)
     problems.exit()
 
 

@@ -22,7 +22,7 @@ from fleetprof.cli.options import (
 @option(
     "--series-budget",
     type=click.IntRange(1000),
-    default=200_000,
+    default=190_000,
     help="The most series over all workers' /metrics.",
 )
 @option(

@@ -10,7 +10,8 @@ from fleetprof.records.results import ROW_SCHEMAS, Results
 from fleetprof.server.memory_series import add_memory, count_series, memory_rows
 from fleetprof.views.rules import COUNTED, HOST_OR_RUN, KERNEL, OP_TYPE_OR_NAME
 
-DEFAULT_BUDGET = 200_000
+# With the series of `serve` and of the recording rules, a fleet then stays under 200,000.
+DEFAULT_BUDGET = 190_000
 # Long enough for several scrapes to see a capture whose session ends at once.
 EXPIRY_SECONDS = 900
 OTHER = "other"

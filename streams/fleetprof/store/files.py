@@ -9,6 +9,7 @@ import obstore
 from deltalake.exceptions import DeltaError
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
+from polars.exceptions import ComputeError
 
 from fleetprof.errors import FleetprofError
 
@@ -21,7 +22,7 @@ class StoreUnavailableError(FleetprofError):
 def storage_errors(location: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, BaseError, DeltaError) as error:
+    except (OSError, BaseError, DeltaError, ComputeError) as error:
         raise StoreUnavailableError(f"store {location}: {str(error).splitlines()[0]:.300}") from error
 
 

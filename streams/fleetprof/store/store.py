@@ -12,7 +12,7 @@ from fleetprof.errors import FleetprofError
 from fleetprof.records.results import Results
 from fleetprof.records.session import UNKNOWN_HOST, Source
 from fleetprof.store.checkpoint import Checkpoint
-from fleetprof.store.files import StoreUnavailableError, storage_errors
+from fleetprof.store.files import storage_errors
 from fleetprof.store.table import DataFile, Table, today
 
 # A lane's version counts its commits in the high bits. The random rest keeps two rivals' files apart.
@@ -80,10 +80,8 @@ class Store:
         return self._sessions(sources)
 
     def _sessions(self, sources: Collection[Source]) -> dict[int, StoredSession]:
-        try:
+        with storage_errors(self.table.location):
             return find_sessions(self.scan("session"), sources)
-        except (OSError, pl.exceptions.ComputeError) as error:
-            raise StoreUnavailableError(f"store {self.table.location}: {error!s:.300}") from error
 
     def owns(self, lane: str) -> bool:
         """Whether nobody has claimed the lane since this store did."""

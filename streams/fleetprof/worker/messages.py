@@ -1,5 +1,6 @@
 """Turns a partition's Kafka messages into frames, and what cannot be taken into rejections."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from fleetprof.records.columns import Records
 from fleetprof.records.frame import Frame, decode_frame, is_frame
 from fleetprof.records.json_lines import JsonLines, Stretch, encode_lines
 from fleetprof.records.kinds import TABLE_KINDS, TOPICS
+
+log = logging.getLogger(__name__)
 
 # Bounds the memory of one pass through the engine.
 _INFLATED_BYTES_A_PASS = 24 * 2**20
@@ -80,6 +83,10 @@ def decode_pass(messages: Sequence[Received]) -> tuple[Decoded, int]:
 def _with_json(decoded: Decoded, messages: list[Received]) -> Decoded:
     if not messages:
         return decoded
+    if any(message.key is None for message in messages):
+        log.warning(
+            "JSON without a message key can scatter a device over partitions, where it goes unmatched"
+        )
     texts = [_as_lines(message.value) for message in messages]
     parser = JsonLines()
     parser.feed(b"\n".join([*texts, b""]))
