@@ -15,9 +15,11 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _OWN_STYLE = """
 main { max-width: none; } .scroll { max-height: 80vh; overflow-y: auto; }
 th { position: sticky; top: 0; background: var(--panel); }
-td.text { white-space: normal; min-width: 12ch; overflow-wrap: break-word; }
+td.text { white-space: normal; overflow-wrap: break-word; } .bar > span { width: 50px; }
 @media print { .scroll { max-height: none; overflow: visible; } }
 """
+# A list of shapes may wrap between them.
+_MARKUP = {"&": "&amp;", "<": "&lt;", ">": "&gt;", ";": ";<wbr>"}
 _VERDICT_TONES = {"slower": "bad", "faster": "good", "new": "warn", "gone": "warn"}
 
 
@@ -55,7 +57,7 @@ def _table(cells: pl.DataFrame) -> str:
 
 
 def _cell(header: str) -> pl.Expr:
-    text = pl.col(header).str.replace_many(["&", "<", ">"], ["&amp;", "&lt;", "&gt;"])
+    text = pl.col(header).str.replace_many(_MARKUP)
     if header == "Share":
         width = text.str.extract(r"^([\d.]+%)$")
         text = pl.format(

@@ -2,6 +2,7 @@ import csv
 import io
 
 import pytest
+from selenium.webdriver import ActionChains
 
 from fleetprof.server.http import serving
 from fleetprof.server.web.site import Site
@@ -77,6 +78,14 @@ def test_the_range_stays_in_the_address_and_in_the_csv(browser, fleet):
     browser.click("#top option", "All data")
     assert f"to={start + 3_000_000}" in browser.driver.current_url
     assert len(heights(browser.traces("history")["median"])) == 50
+
+
+def test_dragging_over_a_plot_narrows_the_range(browser, fleet):
+    browser.open(fleet.url(page="op", workload="train", op_type="MatMulV3"))
+    plot = browser.all("[data-api=history] .nsewdrag")[0]
+    ActionChains(browser.driver).drag_and_drop_by_offset(plot, plot.size["width"] // 5, 0).perform()
+    wait_until(lambda: "from=" in browser.driver.current_url, "the new range")
+    assert 9 <= len(heights(browser.settled().traces("history")["median"])) <= 12
 
 
 def test_names_stay_text_on_every_page(browser, odd):

@@ -27,8 +27,12 @@ def device_memory(query: Query) -> View:
     # The component that says most about the device comes first.
     order = rows.sort(BY_PREFERENCE)["component"].unique(maintain_order=True)
     rows = rows.sort(pl.col("component").cast(pl.Enum(order)), "start_ns")
-    sizes = pl.col("^.*_bytes$")
-    return plain_view("Memory over time", rows.select("session", "component", "start_ns", sizes), *notes)
+    steps = rows.group_by("component", "start_ns", maintain_order=True).agg(
+        pl.max("^.*(max|capacity)_bytes$")
+    )
+    if steps.height < rows.height:
+        notes.append("Where several sessions share a step, the largest is shown.")
+    return plain_view("Memory over time", steps, *notes)
 
 
 def memory_spread(query: Query) -> View:

@@ -24,7 +24,10 @@ def _totals(query: Query) -> pl.DataFrame:
 
     def compute() -> pl.DataFrame:
         rows = query.of_op(query.selection.scan(asked.kind))
-        sums = rows.group_by("source", *MATCHED, "op_name", "task_type").agg(DURATION_SUMS)
+        # Grouping by codes takes little more than half as long as by texts.
+        names = pl.col(*MATCHED, "op_name", "task_type")
+        sums = rows.group_by("source", names.cast(pl.Categorical)).agg(DURATION_SUMS)
+        sums = sums.with_columns(names.cast(pl.String))
         return query.with_devices(sums.with_columns(AS_MATCHED).collect(engine="streaming"))
 
     return query.shared("totals", compute)

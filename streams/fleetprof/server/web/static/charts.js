@@ -4,7 +4,7 @@ import { changedAddress, go } from "./address.js";
 import { el, facts, quiet } from "./dom.js";
 import { isoTime, toMs } from "./format.js";
 
-const HEIGHT = 250;
+const HEIGHT = 250, LEAST_WIDTH = 150;
 let library;
 
 function loadLibrary() {
@@ -37,20 +37,23 @@ export async function chart(label, traces, { xaxis, yaxis, ...layout }, handlers
     ...layout,
   };
   // It is drawn once it has a width, again when that changes, and is freed when it leaves the page.
-  let isDrawn = false;
-  const observer = new ResizeObserver(async () => {
-    if (!node.isConnected && isDrawn) {
+  let [drawnWidth, work] = [0, Promise.resolve()];
+  async function fit() {
+    const width = node.clientWidth;
+    if (!node.isConnected && drawnWidth) {
       observer.disconnect();
       Plotly.purge(node);
-    } else if (isDrawn) {
-      Plotly.relayout(node, { width: node.clientWidth });
-    } else if (node.clientWidth) {
-      isDrawn = true;
-      const options = { displayModeBar: false, showTips: false, doubleClick: false };
-      await Plotly.newPlot(node, traces, { ...whole, width: node.clientWidth }, options);
+    }
+    if (width < LEAST_WIDTH || width === drawnWidth) return;
+    if (drawnWidth) {
+      await Plotly.relayout(node, { width });
+    } else {
+      await Plotly.newPlot(node, traces, { ...whole, width }, { displayModeBar: false, showTips: false, doubleClick: false });
       for (const [name, handler] of Object.entries(handlers)) node.on(`plotly_${name}`, handler);
     }
-  });
+    drawnWidth = width;
+  }
+  const observer = new ResizeObserver(() => (work = work.then(fit)));
   observer.observe(node);
   return node;
 }

@@ -12,7 +12,7 @@ export const figureColumn = (header, field, format) => ({
 });
 
 // A long op type may wrap between its words.
-const breakable = (name) => name.split(/(?<=[a-z_])(?=[A-Z])/).flatMap((part, index) => [index > 0 && el("wbr"), part]);
+const breakable = (name) => name.split(/(?<=[a-z\d_])(?=[A-Z])/).flatMap((part, index) => [index > 0 && el("wbr"), part]);
 
 export function table(columns, rows, { first = 12, total = rows.length, isChosen = () => false } = {}) {
   const box = el("div");
