@@ -22,8 +22,8 @@ def device_memory(query: Query) -> View:
         rows = timeline.data if timeline.table_data is None else timeline.table_data
         notes = timeline.notes
     else:
-        steps = query.selection.scan("memory").with_columns(query.step).filter(EVER_USED)
-        rows, notes = merge_usage(steps, ["session", "start_ns"]).collect(), []
+        windows = query.selection.scan("memory").with_columns(query.step).filter(EVER_USED)
+        rows, notes = merge_usage(windows, ["session", "start_ns"]).collect(), []
     # The component that says most about the device comes first.
     order = rows.sort(BY_PREFERENCE)["component"].unique(maintain_order=True)
     rows = rows.sort(pl.col("component").cast(pl.Enum(order)), "start_ns")
