@@ -52,7 +52,7 @@ def test_frames_are_valid_numbered_and_fit_kafka(model, mode):
     for last in frames[-2:]:
         assert last.totals == {topic: sent[last.source, topic] for topic in ("tasks", "pmu", "memory")}
     rows = rows_of(frames)
-    assert set(rows) == set(TABLE_KINDS) - {"buffer_report"}
+    assert set(rows) == set(TABLE_KINDS) - {"buffer_report", "summary"}
     for kind, table in rows.items():
         assert split_faulty(table, record_faults(TABLE_KINDS[kind], table.columns))[1].is_empty()
     assert fleet.tasks == executions(rows).height
