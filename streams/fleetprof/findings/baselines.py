@@ -152,7 +152,7 @@ def _count_ages(series: Roster, seen: Columns, release: int) -> Array:
     series["release"][numbers] = series["baseline_release"][numbers[first]] = release
     relearn_run(series, numbers[restarted], 0)
     series["ages"][numbers] += 1
-    return series["ages"][numbers]  # type: ignore[no-any-return]
+    return series["ages"][numbers]
 
 
 def _learn_references(series: Roster, numbers: Array, ages: Array, history: Array, widths: Array) -> Array:
@@ -165,7 +165,7 @@ def _learn_references(series: Roster, numbers: Array, ages: Array, history: Arra
         series["references"][numbers[rows], which] = row_medians(earlier)
         if which == 0:
             series["reference_width"][numbers[rows]] = row_medians(widths[rows, :-WINDOWS_TO_OPEN])
-    return series["references"][numbers]  # type: ignore[no-any-return]
+    return series["references"][numbers]
 
 
 def _window_noise(series: Roster, numbers: Array, history: Array, age: Array) -> Array:
@@ -185,7 +185,7 @@ def _run_noise(series: Roster, numbers: Array, shifts: Array, errors: Array, sha
         common[alike] = common_noise(shifts[known], errors[known], usual)
     samples = series["samples"][numbers].clip(0, 20)
     own = series["run_variance"][numbers] * (1 + 1 / (samples + 1).clip(1, _RUNS_IN_A_BASELINE)) / 2
-    blended = np.sqrt((3 * common**2 + samples * own) / (3 + samples))
+    blended: Array = np.sqrt((3 * common**2 + samples * own) / (3 + samples))
     # Most samples of sampled sessions have no restart between them, and make the noise look small.
     return np.where(series["ages"][numbers, 1] <= _SAMPLED_WINDOWS, np.maximum(blended, common), blended)
 

@@ -73,4 +73,4 @@ class Fallbacks:
                 finding.change = as_change(shifts[losses.argmax()])
                 devices = window.present["device"][np.unique(cells["place"][own])]
                 list_devices(finding, self._devices, devices, len(window.present))
-        return on_cpu & (flags[cells["op"]] >= 0)  # type: ignore[no-any-return]
+        return on_cpu & (flags[cells["op"]] >= 0)

@@ -55,10 +55,11 @@ class _Ranked:
             self._sums.append(weights.cumsum())
 
     def cell_at(self, rank: Array) -> Array:
-        return np.searchsorted(self._running, self._before + rank.clip(0, self._counts - 1), "right")
+        ranks: Array = self._before + rank.clip(0, self._counts - 1)
+        return np.searchsorted(self._running, ranks, "right")
 
     def bucket_at(self, fraction: Array | float) -> Array:
-        return self._bucket[self.cell_at((self._counts * fraction).astype("i8"))].astype("f8")
+        return np.asarray(self._bucket[self.cell_at((self._counts * fraction).astype("i8"))], "f8")
 
     def sums_below(self, rank: Array, edge: Array) -> tuple[Array, Array, Array]:
         """The bucket of the call at `edge`, and running sums of buckets and their squares up to `rank`."""

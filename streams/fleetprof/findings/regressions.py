@@ -151,7 +151,7 @@ class Regressions:
             return
         charge(finding, lost.sum(), window, WINDOWS_TO_OPEN)
         worst_first = np.argsort(-lost_by_device, kind="stable")
-        compared = np.count_nonzero(np.bincount(place))
+        compared = int(np.count_nonzero(np.bincount(place)))
         list_devices(
             finding, self._devices, window.present["device"][worst_first[affected[worst_first]]], compared
         )

@@ -65,7 +65,7 @@ class Roster:
 
     def gone(self, tick: int) -> Array:
         """Which rows have missed many of their turns."""
-        return tick - self["tick"] > _ABSENCES_TO_BE_GONE * self["pace"]  # type: ignore[no-any-return]
+        return tick - self["tick"] > _ABSENCES_TO_BE_GONE * self["pace"]
 
     def push(self, column: str, numbers: Array, values: Array | int) -> Array:
         """Adds a value to each row of the latest values, and gives those rows."""

@@ -201,11 +201,11 @@ def _idle_excess(window: Window, cells: Columns, kernel_ns: Array) -> tuple[Arra
     calls = np.bincount(place, cells["count"], len(span)).clip(1)
 
     def above_peers(values: Array) -> Array:
-        return values - group_medians(stage[known], values[known], len(span), lower=True)[0][stage]  # type: ignore[no-any-return]
+        return values - group_medians(stage[known], values[known], len(span), lower=True)[0][stage]
 
     def beyond_peers(idle: Array, scale: Array | int) -> Array:
         shares = (above_peers((each / scale).clip(0, 60)) for each in (idle, idle + kernel_ns))
-        return np.minimum(*shares)  # type: ignore[no-any-return]
+        return np.minimum(*shares)
 
     # Bursts of work that straddle the window's edges, as under a skewed clock, only seem to fill it.
     length = window.end_ns - window.start_ns

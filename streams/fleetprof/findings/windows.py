@@ -61,8 +61,10 @@ def windows(rows: dict[str, pl.DataFrame], sessions: pl.DataFrame, rosters: Rost
     tables = (present, cells, memory)
     edges = [np.searchsorted(table["window_ns"], [*lengths["window_ns"], 2**63 - 1]) for table in tables]
     for number, (start_ns, seconds) in enumerate(lengths.iter_rows()):
-        parts = (table.take(slice(*at[number : number + 2])) for table, at in zip(tables, edges, strict=True))
-        yield Window(start_ns, start_ns + seconds * 10**9, *parts)
+        devices, series, gauges = (
+            table.take(slice(*at[number : number + 2])) for table, at in zip(tables, edges, strict=True)
+        )
+        yield Window(start_ns, start_ns + seconds * 10**9, devices, series, gauges)
 
 
 def _kernels(
