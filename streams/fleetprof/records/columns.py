@@ -32,15 +32,18 @@ def with_defaults(rows: pl.DataFrame, fields: tuple[Field, ...]) -> pl.DataFrame
             return pl.repeat(spec.default, rows.height, dtype=dtype).alias(spec.name)
         return pl.col(spec.name).cast(dtype).fill_null(pl.lit(spec.default, dtype))
 
-    return rows.with_columns(column(spec) for spec in fields)
+    complete = {series.name: series.dtype for series in rows if not series.null_count()}
+    changes = [column(spec) for spec in fields if complete.get(spec.name) != polars_type(spec.type)]
+    return rows.with_columns(changes) if changes else rows
 
 
 def distinct_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """The distinct rows in order of first appearance, and for every row its number among them."""
-    hashes = rows.hash_rows()
-    first = hashes.arg_unique().sort()
-    numbers = hashes.replace_strict(hashes[first], pl.arange(len(first), eager=True), return_dtype=pl.UInt32)
-    return rows[first], numbers
+    numbers = pa.array(rows.hash_rows().to_numpy()).dictionary_encode().indices.to_numpy().view("u4")
+    # Each new row raises the highest number so far by one.
+    highest = np.maximum.accumulate(numbers)
+    first = np.searchsorted(highest, np.arange(highest[-1] + 1 if len(highest) else 0, dtype="u4"))
+    return rows[first], pl.Series(numbers)
 
 
 @dataclass

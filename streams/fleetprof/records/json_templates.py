@@ -1,24 +1,27 @@
 """JSON records differ mostly in a few numbers. With those taken out, few distinct lines are left to parse."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from fleetprof.records.columns import distinct_rows
 from fleetprof.records.kinds import LATEST_TIME_NS, NO_ID
 
 # The fields that change from one record to the next, and the most that each may be.
-_VARYING = {
+VARYING = {
     "task": NO_ID,
-    "address": 2**63,
+    "address": 2**63 - 1,
     **dict.fromkeys(("start_ns", "end_ns", "time_ns"), LATEST_TIME_NS),
 }
 _WIDTH = 20
+_POWERS = 10 ** np.arange(_WIDTH - 2, -1, -1, dtype="u8")
 _ENDS_A_NUMBER = np.isin(np.arange(256), list(b",} "))
+# A field that none of these lines has is not looked for. The parser then reads it where it stands.
+_SAMPLE_STEP = 61
 
 
 @dataclass
@@ -27,59 +30,69 @@ class Templates:
 
     text: bytes
     of_line: NDArray[np.uint32]
-    # For each line, the number that was taken out, or null.
-    numbers: dict[str, pl.Series]
+    # For each line, the number that was taken out, or 0.
+    numbers: dict[str, NDArray[np.int64]]
 
 
 def find_templates(text: bytes, bounds: NDArray[np.int64]) -> Templates:
     """`bounds` says where each line starts, and where the last one ends."""
-    data = np.concatenate([np.frombuffer(text, "u1"), np.zeros(_WIDTH + 1, "u1")])
-    lines = _lines(data, bounds)
     try:
-        texts = lines.cast(pl.String)
+        lines = _slices(text, bounds).cast(pl.String)
     except pl.exceptions.ComputeError:
-        return Templates(text, np.arange(len(lines), dtype="u4"), {})
-    # Only in a flat object without escapes is a quoted name before a colon sure to be one of its keys.
-    plain = ~(
-        texts.str.contains("\\", literal=True) | texts.str.strip_prefix("{").str.contains("{", literal=True)
-    )
-    plain_lines, numbers = plain.to_numpy(), {}
-    found = {
-        name: texts.str.find(f'"{name}":', literal=True).cast(pl.Int64).fill_null(-1).to_numpy()
-        for name in _VARYING
-    }
-    for name, offsets in found.items():
-        rows = np.flatnonzero((offsets >= 0) & plain_lines)
-        if len(rows):
-            values, taken = _take_out(data, bounds[rows] + offsets[rows] + len(name) + 3, _VARYING[name])
-            numbers[name] = pl.repeat(None, len(lines), dtype=pl.UInt64, eager=True).scatter(
-                rows[taken], values[taken]
-            )
-    distinct, of_line = distinct_rows(_lines(data, bounds).to_frame())
-    joined = distinct.to_series().to_arrow()
-    return Templates(joined.buffers()[2].to_pybytes(), of_line.to_numpy(), numbers)
+        return Templates(text, np.arange(len(bounds) - 1, dtype="u4"), {})
+    sample, places = lines.gather_every(_SAMPLE_STEP), {}
+    for name in VARYING:
+        key = f'"{name}":'
+        if sample.str.contains(key, literal=True).any():
+            places[name] = lines.str.find(key, literal=True).fill_null(0).to_numpy()
+    templates, is_nested = _without_numbers(text, bounds, places)
+    # In a nested object, the key may be an inner one.
+    nested = is_nested[templates.of_line]
+    if nested.any() and any(numbers[nested].any() for numbers in templates.numbers.values()):
+        templates, _ = _without_numbers(text, bounds, {name: at * ~nested for name, at in places.items()})
+    return templates
 
 
-def _lines(data: NDArray[np.uint8], bounds: NDArray[np.int64]) -> pl.Series:
-    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers))
+def _without_numbers(
+    text: bytes, bounds: NDArray[np.int64], places: dict[str, NDArray[np.uint32]]
+) -> tuple[Templates, NDArray[np.bool]]:
+    """`places` says where in each line a key stands, or 0. Also tells which templates may be nested."""
+    data = np.concatenate([np.frombuffer(text, "u1"), np.zeros(_WIDTH + 1, "u1")])
+    numbers = {}
+    for name, offsets in places.items():
+        rows = np.flatnonzero(offsets)
+        keys = bounds[rows] + offsets[rows]
+        numbers[name] = np.zeros(len(offsets), "i8")
+        numbers[name][rows] = _take_out(data, keys, name)
+    distinct, of_line = distinct_rows(_slices(data, bounds).to_frame())
+    lines = distinct.to_series()
+    is_nested = lines.cast(pl.String).str.strip_prefix("{").str.contains("{", literal=True).to_numpy()
+    return Templates(lines.to_arrow().buffers()[2].to_pybytes(), of_line.to_numpy(), numbers), is_nested
 
 
-def _take_out(
-    data: NDArray[np.uint8], starts: NDArray[np.int64], most: int
-) -> tuple[NDArray[np.uint64], NDArray[np.bool]]:
-    """Reads the plain whole numbers at these places and blanks them. Anything else is left to the parser."""
-    starts = starts + (data[starts] == ord(" "))
-    windows = sliding_window_view(data, _WIDTH, writeable=True)
-    digits = windows[starts] - ord("0")
+def _slices(data: Any, edges: NDArray[np.int64]) -> pl.Series:
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
+    return pl.Series(pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers))
+
+
+def _windows(data: NDArray[np.uint8], width: int) -> NDArray[np.void]:
+    """The bytes from each place on, as one item, which NumPy moves far faster than a row of bytes."""
+    return np.ndarray(len(data) - width + 1, f"V{width}", data, strides=(1,))
+
+
+def _take_out(data: NDArray[np.uint8], keys: NDArray[np.int64], name: str) -> NDArray[np.int64]:
+    """Reads the plain whole numbers after these keys and blanks them. Anything else is left, and gives 0."""
+    starts = keys + len(name) + 3
+    starts += data[starts] == ord(" ")
+    digits = _windows(data, _WIDTH)[starts].view("u1").reshape(-1, _WIDTH) - np.uint8(ord("0"))
     lengths = np.argmax(digits > 9, axis=1)
-    values, taken = np.zeros(len(starts), "u8"), np.zeros(len(starts), bool)
-    for length in np.flatnonzero(np.bincount(lengths)[1:]) + 1:
+    # After a backslash, the quote is part of a longer key.
+    lengths *= (digits[:, 0] > 0) & _ENDS_A_NUMBER[data[starts + lengths]] & (data[keys - 1] != ord("\\"))
+    numbers = np.zeros(len(keys), "i8")
+    for length in (np.flatnonzero(np.bincount(lengths)[1:]) + 1).tolist():
         rows = np.flatnonzero(lengths == length)
-        values[rows] = digits[rows, :length] @ 10 ** np.arange(length - 1, -1, -1, dtype="u8")
-        rows = rows[
-            (digits[rows, 0] > 0) & (values[rows] <= most) & _ENDS_A_NUMBER[data[starts[rows] + length]]
-        ]
-        windows[starts[rows], :length] = np.frombuffer(b"0".ljust(length), "u1")
-        taken[rows] = True
-    return values, taken
+        values = digits.take(rows, 0)[:, :length] @ _POWERS[-length:]
+        fits = values <= VARYING[name]
+        numbers[rows] = values * fits
+        _windows(data, length)[starts[rows[fits]]] = np.void(b"0".ljust(length))
+    return numbers

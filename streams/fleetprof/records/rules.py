@@ -129,7 +129,7 @@ def value_count_faults(items: pl.Expr, names: pl.Expr) -> dict[str, pl.Expr]:
 def split_faulty(rows: pl.DataFrame, faults: dict[str, pl.Expr]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The good rows, and the faulty ones with their first fault in a `cause` column."""
     if not faults or not rows.select(pl.any_horizontal(fault.any() for fault in faults.values())).item():
-        return rows, rows.clear().with_columns(cause=pl.lit(None, pl.String))
+        return rows, rows.clear().hstack([pl.Series("cause", dtype=pl.String)])
     judged = rows.with_columns(
         cause=pl.coalesce(pl.when(fault).then(pl.lit(cause)) for cause, fault in faults.items())
     )
