@@ -21,7 +21,7 @@ from fleetprof.records.session import Session, Source
 State = Literal["open", "silent", "ended"]
 
 # A session's end often overtakes its last frames on the other topics, which are then not yet lost.
-_OTHER_TOPICS_SECONDS = 5
+OTHER_TOPICS_SECONDS = 5
 MISSING_FRAMES = "their frames have not arrived"
 
 
@@ -157,7 +157,7 @@ class Sessions:
             if (
                 tracked.totals
                 and tracked.state != "ended"
-                and clock - tracked.heard_at > _OTHER_TOPICS_SECONDS
+                and clock - tracked.heard_at > OTHER_TOPICS_SECONDS
             ):
                 for topic, ranges in tracked.arrived.items():
                     unseen = max(tracked.totals[topic] - ranges.sent, 0)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from fleetprof.collector.destinations import ToStore
+from fleetprof.engine.sessions import OTHER_TOPICS_SECONDS
 from fleetprof.errors import FleetprofError
 from fleetprof.records.frame import Frame
 from fleetprof.server.series import DEFAULT_BUDGET
@@ -85,6 +86,8 @@ class StoreCourier:
                 log.warning("%s: %s", frame.source, cause)
             uncommitted += sum(len(frame.records) for frame in frames)
             if last or time.monotonic() - committed_at >= _COMMIT_SECONDS:
+                # Frames that were dropped just before a session's end count as lost once time has passed.
+                lane.engine.let_time_pass(time.monotonic() - committed_at + last * OTHER_TOPICS_SECONDS)
                 committer.prepare([lane], DEFAULT_BUDGET)
                 self._insist(committer.commit)
                 with self._change:
