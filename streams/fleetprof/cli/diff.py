@@ -6,7 +6,7 @@ from click.core import ParameterSource
 
 from fleetprof.cli.feedback import Problems, say
 from fleetprof.cli.options import option, store_option, time_ns
-from fleetprof.cli.report import _read, _show
+from fleetprof.cli.viewing import output_options, read_captures, show
 
 if TYPE_CHECKING:
     from fleetprof.views.view import Rows, Selection
@@ -16,25 +16,13 @@ if TYPE_CHECKING:
 @click.argument("before")
 @click.argument("after")
 @store_option("BEFORE and AFTER select from this store.")
-@option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "csv", "json", "html"], case_sensitive=False),
-    default="table",
-    help="CSV and JSON have the most time lost first. HTML is the table, as one self-contained file.",
-)
+@output_options("CSV and JSON have the most time lost first.", rows=30)
 @option("--workload", help="Only this workload, on both sides.")
 @option(
     "--fail-above",
     type=click.FloatRange(0),
     metavar="PERCENT",
     help="Exit with 1 if the slower signatures add more than this to kernel time.",
-)
-@option(
-    "--rows",
-    type=click.IntRange(0),
-    default=30,
-    help="The most rows in a table; 0 for all. CSV and JSON have all.",
 )
 def diff(
     before: str,
@@ -71,10 +59,11 @@ def diff(
         old, new = (_selection(opened, text, workload) for text in (before, after))
     else:
         old, new = (
-            Selection(_read((Path(path),), "signatures", problems), workload) for path in (before, after)
+            Selection(read_captures((Path(path),), "signatures", problems), workload)
+            for path in (before, after)
         )
     view = compare(old, new)
-    _show(view, form, rows)
+    show(view, form, rows)
     if fail_above is not None and (loss := 100 * proven_loss(view)) > fail_above:
         say(f"error: the slower signatures add {loss:.2f}% to kernel time, and {fail_above:g}% is allowed")
         problems.any_rejected = True

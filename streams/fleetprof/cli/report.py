@@ -1,15 +1,11 @@
-import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from fleetprof.cli.feedback import Problems, progress, say
+from fleetprof.cli.feedback import Problems
 from fleetprof.cli.options import choose_one, option, store_option, time_ns
-
-if TYPE_CHECKING:
-    from fleetprof.views.view import Rows, View
+from fleetprof.cli.viewing import output_options, read_captures, show
 
 VIEWS = (
     "op-statistic",
@@ -31,13 +27,7 @@ VIEWS = (
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path))
 @store_option("Report on this store in place of files.")
 @option("--view", type=click.Choice(VIEWS, case_sensitive=False), default=VIEWS[0], help="What to print.")
-@option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "csv", "json", "html"], case_sensitive=False),
-    default="table",
-    help="CSV has msprof's headers. HTML is the table, as one self-contained file.",
-)
+@output_options("CSV has msprof's headers.", rows=100)
 @option("--workload", help="Only this workload.")
 @option("--host", help="Only this host.")
 @option("--device", type=click.IntRange(0, 65535), help="Only this device number.")
@@ -48,12 +38,6 @@ VIEWS = (
     help="Only windows from then: an age such as 15m, or a UTC time.",
 )
 @option("--until", callback=time_ns, metavar="TIME", help="Only windows before then.")
-@option(
-    "--rows",
-    type=click.IntRange(0),
-    default=100,
-    help="The most rows in a table; 0 for all. CSV and JSON have all.",
-)
 def report(
     paths: tuple[Path, ...],
     store: str | None,
@@ -96,48 +80,8 @@ def report(
 
     problems = Problems()
     location = store if chosen == "store" else None
-    source = Store(location) if location else _read(paths, view, problems)
+    source = Store(location) if location else read_captures(paths, view, problems)
     with storage_errors(location) if location else nullcontext():
         built = build_view(view, Selection(source, workload, host, device, since, until), form != "csv")
-    _show(built, form, rows)
+    show(built, form, rows)
     problems.exit()
-
-
-def _read(paths: tuple[Path, ...], view: str, problems: Problems) -> "Rows":
-    from fleetprof.engine.limits import Limits
-    from fleetprof.sources.reading import Overrides, read_paths
-    from fleetprof.store.memory import MemoryStore
-    from fleetprof.worker.ingest import ingest
-    from fleetprof.worker.lane import LaneOptions
-
-    store = MemoryStore()
-    with progress("Reading") as advance:
-        with_pmu = view in ("op-summary", "pmu", "completeness")
-        with_memory = view.startswith("memory") or view in ("sessions", "completeness")
-        recordings = read_paths(paths, Overrides(), problems, advance, with_pmu, with_memory)
-        ingest(
-            recordings,
-            store,
-            LaneOptions(Limits.none(), task_rows=view in ("op-summary", "memory-timeline")),
-            problems,
-        )
-    return store
-
-
-def _show(view: "View", form: str, most_rows: int) -> None:
-    from fleetprof.views.output import write_csv, write_json
-
-    if form == "table":
-        from fleetprof.views.table import print_table
-
-        print_table(view, most_rows)
-    elif form == "html":
-        from fleetprof.views.html import write_html
-
-        write_html(view, sys.stdout.buffer, most_rows)
-        sys.stdout.buffer.flush()
-    else:
-        (write_csv if form == "csv" else write_json)(view, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-        for note in view.notes:
-            say(f"note: {note}")
