@@ -76,12 +76,13 @@ SOUND |= {"min_ns": 1, "max_ns": 1, "sketch_buckets": [1], "sketch_counts": [1]}
             for change in ({"count": 2}, {"count": "1"}, {"window_ns": None}, {"min_ns": -1})
         ),
         *(json.dumps(SOUND | {"sketch_buckets": buckets}) for buckets in ([], [None], [30_000], [10**9])),
+        json.dumps(SOUND | {"count": 2, "sketch_buckets": [2, 1], "sketch_counts": [1, 1]}),
         "",
         "{",
         "[1]",
         '{"a":' + "[" * 300_000,
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_an_unsound_summary_is_counted_and_its_neighbours_are_kept(rows):
     rig = Rig()

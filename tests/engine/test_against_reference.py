@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from fleetprof.engine.merging import merge_durations
+from fleetprof.engine.duration_sums import merge_durations
 from fleetprof.engine.sketch import with_quantiles
 from fleetprof.records.frame import decode_frame, encode_frame
 from fleetprof.records.results import WINDOW_NS
@@ -108,9 +108,7 @@ def test_results_equal_the_reference(seed):
         for execution, described in pairs:
             window = execution["start_ns"] // WINDOW_NS * WINDOW_NS
             durations[window, described["op_type"]].append(execution["end_ns"] - execution["start_ns"])
-        merged = with_quantiles(
-            merge_durations(rows("op").lazy(), ["window_ns", "op_type"]).collect(), p50=0.5, p95=0.95
-        )
+        merged = with_quantiles(merge_durations(rows("op"), ["window_ns", "op_type"]), p50=0.5, p95=0.95)
         found = {(row["window_ns"], row["op_type"]): row for row in merged.to_dicts()}
         assert found.keys() == durations.keys()
         for group, values in durations.items():

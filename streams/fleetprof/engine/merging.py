@@ -1,9 +1,8 @@
 """Adds up result rows: a window's partial rows for the store, or all of a device's for a view."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
+from fleetprof.engine.duration_sums import merge_durations
 from fleetprof.engine.memory.sums import BUFFER_SUMS, LEDGER_SUMS, latest_snapshots, merge_usage
 from fleetprof.engine.pmu_sums import merge_pmu
 from fleetprof.records.results import ORIGIN, ROW_SCHEMAS, SIGNATURE
@@ -13,24 +12,7 @@ MAX_SIGNATURES = 32_768
 DURATION_SUMS = (pl.sum("count"), pl.sum("total_ns"), pl.min("min_ns"), pl.max("max_ns"))
 BUSY_SUMS = (pl.sum("busy_ns"), pl.min("start_ns"), pl.max("end_ns"), pl.col("incomplete").any())
 _WINDOW = (*ORIGIN, "window_ns", "window_seconds")
-_SKETCH = ("sketch_buckets", "sketch_counts")
 _DETAIL = [name for name in SIGNATURE if name not in ("op_type", "task_type")]
-
-
-def merge_durations(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
-    rows = rows.with_columns(group=pl.struct(keys).hash())
-    sketches = (
-        rows.select("group", *_SKETCH)
-        .explode(*_SKETCH)
-        .group_by("group", "sketch_buckets")
-        .agg(pl.sum("sketch_counts"))
-        .sort("sketch_buckets")
-        .group_by("group")
-        .agg(*_SKETCH)
-    )
-    return (
-        rows.group_by("group").agg(pl.first(*keys), *DURATION_SUMS).join(sketches, on="group").drop("group")
-    )
 
 
 def fold_signatures(rows: pl.DataFrame, most: int = MAX_SIGNATURES) -> pl.DataFrame:
@@ -42,7 +24,7 @@ def fold_signatures(rows: pl.DataFrame, most: int = MAX_SIGNATURES) -> pl.DataFr
     folded = rows.filter(~pl.col("kept")).with_columns(
         pl.lit(None, pl.String).alias(name) for name in _DETAIL
     )
-    merged = merge_durations(folded.lazy(), [*_WINDOW, *SIGNATURE]).collect()
+    merged = merge_durations(folded, [*_WINDOW, *SIGNATURE])
     return pl.concat([rows.filter("kept").drop("kept"), merged], how="diagonal")
 
 
@@ -50,7 +32,7 @@ def merge_rows(kind: str, rows: pl.LazyFrame) -> pl.DataFrame:
     """The fewest rows of this kind that say the same."""
     match kind:
         case "op" | "communication":
-            merged = fold_signatures(merge_durations(rows, [*_WINDOW, *SIGNATURE]).collect())
+            merged = fold_signatures(merge_durations(rows.collect(), [*_WINDOW, *SIGNATURE]))
         case "pmu":
             merged = merge_pmu(rows, [*_WINDOW, *SIGNATURE]).collect()
         case "memory":

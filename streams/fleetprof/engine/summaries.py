@@ -36,6 +36,7 @@ _DURATIONS = [
     pl.col("max_ns") <= LONGEST_SPAN_NS,
     _lengths_agree("sketch_buckets", "sketch_counts"),
     _all_items("sketch_buckets", _ITEM.is_between(0, 2**BUCKET_BITS - 1)),
+    _all_items("sketch_buckets", _ITEM.shift(fill_value=-1) < _ITEM),
     _all_items("sketch_counts", _ITEM.is_between(1, _MOST)),
     pl.col("sketch_counts").list.sum() == _COUNT,
 ]

@@ -5,7 +5,7 @@ import polars as pl
 
 from fleetprof.engine.arrays import Array
 from fleetprof.engine.descriptions import Interner
-from fleetprof.engine.merging import merge_durations
+from fleetprof.engine.duration_sums import merge_durations
 from fleetprof.engine.sketch import with_quantiles
 from fleetprof.errors import FleetprofError
 from fleetprof.findings.baselines import SMALLEST_SHIFT
@@ -21,7 +21,7 @@ from fleetprof.findings.levels import (
     levels,
 )
 from fleetprof.records.kinds import NA
-from fleetprof.records.results import DURATIONS
+from fleetprof.records.results import DURATIONS, SIGNATURE
 from fleetprof.views.rules import COUNTED, KERNEL, TYPED
 from fleetprof.views.view import Selection, View
 
@@ -55,14 +55,16 @@ def compare(before: Selection, after: Selection) -> View:
 
 
 def _rows(selection: Selection) -> pl.DataFrame:
+    """A row for each session and signature."""
     columns = ("source", "task_type", "input_formats", *DURATIONS)
-    exchanges = (
-        selection.scan("communication").select(*columns, **MATCHED, typed=TYPED, collective=True).collect()
+    tasks, exchanges = (
+        merge_durations(selection.scan(kind), ["source", *SIGNATURE]) for kind in ("op", "communication")
     )
     # Where collectives have records of their own, their tasks would count twice.
-    tasks = selection.scan("op").filter(KERNEL if exchanges.height else KERNEL | ~COUNTED)
+    tasks = tasks.filter(KERNEL if exchanges.height else KERNEL | ~COUNTED)
     return pl.concat(
-        [tasks.select(*columns, **MATCHED, typed=TYPED, collective=COLLECTIVE).collect(), exchanges]
+        rows.select(*columns, **MATCHED, typed=TYPED, collective=collective)
+        for rows, collective in ((tasks, COLLECTIVE), (exchanges, pl.lit(True)))
     )
 
 
@@ -160,11 +162,7 @@ def _paired(both: pl.DataFrame) -> pl.DataFrame:
 
 
 def _deciles(rows: pl.DataFrame, signature: Array) -> pl.Series:
-    merged = (
-        merge_durations(rows.with_columns(signature=signature).lazy(), ["signature"])
-        .sort("signature")
-        .collect()
-    )
+    merged = merge_durations(rows.with_columns(signature=signature), ["signature"]).sort("signature")
     return (
         with_quantiles(merged, **_DECILES).select(pl.concat_list(pl.col(*_DECILES).clip(1).log())).to_series()
     )

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from fleetprof.records.kinds import TABLE_KINDS, Field, Kind
 
+_ODD_NUMBER = np.uint64(0x9E3779B97F4A7C15)
+
 
 @cache
 def polars_type(arrow_type: pa.DataType) -> pl.DataType:
@@ -39,7 +41,12 @@ def with_defaults(rows: pl.DataFrame, fields: tuple[Field, ...]) -> pl.DataFrame
 
 def distinct_rows(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """The distinct rows in order of first appearance, and for every row its number among them."""
-    numbers = pa.array(rows.hash_rows().to_numpy()).dictionary_encode().indices.to_numpy().view("u4")
+    # Column by column takes a third of the time of `hash_rows`.
+    hashes = np.zeros(rows.height, "u8")
+    for column in rows.select(pl.all().hash()):
+        hashes *= _ODD_NUMBER
+        hashes += column.to_numpy()
+    numbers = pa.array(hashes).dictionary_encode().indices.to_numpy().view("u4")
     # Each new row raises the highest number so far by one.
     highest = np.maximum.accumulate(numbers)
     first = np.searchsorted(highest, np.arange(highest[-1] + 1 if len(highest) else 0, dtype="u4"))

@@ -62,7 +62,8 @@ class _Lines:
         whole = Records.of(**{kind: self.templates.drop(_SOURCE_COLUMNS)})  # type: ignore[arg-type]
         table, lines = whole.tables[kind], {column.name: column.to_numpy()[rows] for column in self.lines}
         columns = [
-            lines[name] if name in lines else table[name].take(lines["template"]) for name in table.schema.names
+            lines[name] if name in lines else table[name].take(lines["template"])
+            for name in table.schema.names
         ]
         return pa.record_batch(columns, schema=table.schema), whole.shared
 
@@ -102,7 +103,9 @@ class JsonLines:
     def _keep(self, kind: Kind, table: pa.Table, templates: Templates, faults: dict[int, str]) -> None:
         """Keeps the valid lines whose template is in the table, and adds the bad templates to `faults`."""
         fields = kind.fields if kind.name in TABLE_KINDS else ()
-        wanted = tuple(spec.name for spec in fields if spec.required or table[spec.name].null_count < len(table))
+        wanted = tuple(
+            spec.name for spec in fields if spec.required or table[spec.name].null_count < len(table)
+        )
         rows = pl.DataFrame(table.select([*_SOURCE_COLUMNS, *wanted, "order"]).combine_chunks())
         if kind is SESSION:
             rows = rows.filter(~pl.col("order").is_in(list(faults)))

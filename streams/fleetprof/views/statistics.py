@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fleetprof.engine.merging import DURATION_SUMS, merge_durations
+from fleetprof.engine.duration_sums import merge_durations
+from fleetprof.engine.merging import DURATION_SUMS
 from fleetprof.engine.sketch import with_quantiles
 from fleetprof.records.kinds import NA
 from fleetprof.records.results import SIGNATURE
@@ -32,12 +33,16 @@ _READABLE_FIGURES = {
 }
 
 
-def add_up(rows: pl.LazyFrame, keys: Sequence[str], share_of: Sequence[str], quantiles: bool) -> pl.DataFrame:
+def add_up(
+    rows: pl.DataFrame | pl.LazyFrame, keys: Sequence[str], share_of: Sequence[str], quantiles: bool
+) -> pl.DataFrame:
     """One row for each value of the keys, most time first, with its share of its group's time."""
-    merged = merge_durations(rows, keys) if quantiles else rows.group_by(keys).agg(DURATION_SUMS)
+    merged = (
+        merge_durations(rows, keys) if quantiles else rows.lazy().group_by(keys).agg(DURATION_SUMS).collect()
+    )
     total = pl.col("total_ns").cast(pl.Float64)
     return (
-        with_figures(merged.collect())
+        with_figures(merged)
         .with_columns(ratio_percent=(total * 100 / total.sum().over(share_of)).fill_nan(0))
         .sort("total_ns", *keys, descending=[True, *[False] * len(keys)])
     )

@@ -1,30 +1,13 @@
 """Two ranges or two versions, compared."""
 
-from dataclasses import dataclass, replace
-
-import polars as pl
+from dataclasses import replace
 
 from fleetprof.errors import FleetprofError
 from fleetprof.findings.comparison import compare
-from fleetprof.records.results import SIGNATURE
-from fleetprof.server.web.answers.merged import merged_durations
 from fleetprof.server.web.exchange import RequestError
 from fleetprof.server.web.query import Query
 from fleetprof.views.table import shown_rows
-from fleetprof.views.view import Selection, View
-
-
-@dataclass
-class _Merged:
-    """A row for each session and signature: the comparison holds all that it is given in memory."""
-
-    selection: Selection
-
-    def scan(self, kind: str) -> pl.LazyFrame:
-        rows = self.selection.scan(kind)
-        if kind not in ("op", "communication"):
-            return rows
-        return merged_durations(rows, ["source", *SIGNATURE]).lazy()
+from fleetprof.views.view import View
 
 
 def diff(query: Query) -> View:
@@ -40,7 +23,7 @@ def diff(query: Query) -> View:
         earlier = (since, until) if asked.before_label else (2 * since - until, since)
     before = after.but(since_ns=earlier[0], until_ns=earlier[1], label=asked.before_label)
     try:
-        view = compare(*(Selection(_Merged(side.selection)) for side in (before, after)))
+        view = compare(before.selection, after.selection)
     except FleetprofError as error:
         raise RequestError(str(error)) from error
     return replace(view, data=shown_rows(view).select(view.data.columns))

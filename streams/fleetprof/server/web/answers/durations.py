@@ -2,11 +2,10 @@
 
 import polars as pl
 
-from fleetprof.engine.merging import merge_durations
+from fleetprof.engine.duration_sums import merge_durations
 from fleetprof.engine.sketch import GROWTH
 from fleetprof.pmu.profiles import profiles
 from fleetprof.records.results import WINDOW_NS
-from fleetprof.server.web.answers.merged import merged_durations
 from fleetprof.server.web.answers.plain import plain_view
 from fleetprof.server.web.answers.totals import AS_MATCHED, MATCHED
 from fleetprof.server.web.exchange import RequestError
@@ -26,7 +25,7 @@ def _steps(query: Query) -> pl.DataFrame:
 
     def compute() -> pl.DataFrame:
         rows = _rows(query, asked.kind).with_columns(query.step, query.is_affected)
-        return merged_durations(rows, ["start_ns", "affected"])
+        return merge_durations(rows, ["start_ns", "affected"])
 
     return query.shared("steps", compute)
 
@@ -47,8 +46,8 @@ def history(query: Query) -> View:
     return plain_view("History", with_figures(_steps(query)).sort("start_ns", "affected"))
 
 
-def _by_period(query: Query) -> pl.LazyFrame:
-    return _steps(query).lazy().with_columns(period=_period(query, "start_ns"))
+def _by_period(query: Query) -> pl.DataFrame:
+    return _steps(query).with_columns(period=_period(query, "start_ns"))
 
 
 def quantiles(query: Query) -> View:
@@ -70,7 +69,7 @@ def distribution(query: Query) -> View:
         )
         .sort("affected", "period", "low_ns")
     )
-    return plain_view("Distribution", data.collect())
+    return plain_view("Distribution", data)
 
 
 def pmu(query: Query) -> View:
