@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fleetprof.engine import duration_sums
 from fleetprof.server.web import site
-from fleetprof.server.web.answers import merged
 from fleetprof.server.web.exchange import RequestError
 from fleetprof.store.maintenance import maintain
 from fleetprof.store.store import Store
@@ -31,7 +31,7 @@ def test_top_ops_add_up_what_the_report_says_of_each_device(fleet):
 
 
 def test_a_signatures_history_distribution_and_quantiles_agree_with_the_report(fleet, monkeypatch):
-    monkeypatch.setattr(merged, "_ROWS_A_BATCH", 7)
+    monkeypatch.setattr(duration_sums, "_ROWS_A_BATCH", 7)
     expected = reported(fleet, "--view", "signatures", "--host", "a-000", "--device", 1)[0]
     signature = {
         "host": "a-000",
