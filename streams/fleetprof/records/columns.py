@@ -104,7 +104,8 @@ class Records:
         result = Records(dict(self.tables))
         for name, shared in self.shared.items():
             if (table := self.tables.get(name)) is not None:
-                used, numbers = np.unique(table["shared"].to_numpy(), return_inverse=True)
-                result.shared[name] = shared.take(used)
-                result.tables[name] = table.set_column(table.num_columns - 1, "shared", numbers.astype("u4"))
+                encoded = table["shared"].dictionary_encode()
+                result.shared[name] = shared.take(encoded.dictionary)
+                numbers = encoded.indices.view(pa.uint32())
+                result.tables[name] = table.set_column(table.num_columns - 1, "shared", numbers)
         return result

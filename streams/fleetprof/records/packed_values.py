@@ -34,9 +34,13 @@ def pack_values(table: pa.RecordBatch) -> tuple[pa.RecordBatch, bytes] | None:
 def _narrowest(column: np.ndarray) -> tuple[int, bytes]:
     with np.errstate(all="ignore"):
         for form, (dtype, scale) in enumerate(_FORMS[:-1]):
-            sent = np.rint(column * scale).astype(dtype)
-            # By their bits, so that -0.0 and NaN stay what they are.
-            if np.array_equal((sent / scale).view("u8"), column.view("u8")):
+            # The first few rule out most forms.
+            for part in (column[:_FEWEST_ROWS], column):
+                sent = np.rint(part * scale).astype(dtype)
+                # By their bits, so that -0.0 and NaN stay what they are.
+                if (sent / scale).tobytes() != part.tobytes():
+                    break
+            else:
                 return form, sent.tobytes()
     return len(_FORMS) - 1, column.tobytes()
 
