@@ -46,7 +46,11 @@ def read_captures(paths: tuple[Path, ...], view: str, problems: Problems) -> "Ro
         ingest(
             recordings,
             store,
-            LaneOptions(Limits.none(), task_rows=view in ("op-summary", "memory-timeline")),
+            LaneOptions(
+                Limits.none(),
+                task_rows=view in ("op-summary", "memory-timeline"),
+                profiles=view != "op-summary",
+            ),
             problems,
         )
     return store

@@ -14,6 +14,7 @@ Array = NDArray[Any]
 _MULTIPLIERS = np.array(
     [0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93, 0xA0761D6478BD642F], "u8"
 )
+_ROWS_A_TURN = 512
 
 
 class Columns:
@@ -119,3 +120,15 @@ def comes_first(values: Array) -> Array:
     first = np.zeros(len(values), bool)
     first[np.unique(values, return_index=True)[1]] = True
     return first
+
+
+def as_columns(values: pl.Series, width: int) -> Array:
+    """Lists of this length, turned a few at a time so that they stay in the processor's cache."""
+    columns, done = np.empty((width, len(values))), 0
+    for chunk in values.get_chunks():
+        rows = chunk.to_arrow().flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
+        for start in range(0, len(rows), _ROWS_A_TURN):
+            turn = rows[start : start + _ROWS_A_TURN]
+            columns[:, done : done + len(turn)] = turn.T
+            done += len(turn)
+    return columns

@@ -31,7 +31,7 @@ class EngineState:
 
 
 class Engine:
-    def __init__(self, limits: Limits | None = None, task_rows: bool = False) -> None:
+    def __init__(self, limits: Limits | None = None, task_rows: bool = False, profiles: bool = True) -> None:
         self._limits = limits or Limits()
         self._keeps_task_rows = task_rows
         # Seconds that the caller has let pass. No host's clock moves it.
@@ -40,7 +40,7 @@ class Engine:
         self._sessions = Sessions(self._limits, self.tally)
         self._task_rows: list[pl.DataFrame] = []
         self._tasks = Tasks(
-            self._limits, self.tally, self._sessions, self._task_rows.append if task_rows else None
+            self._limits, self.tally, self._sessions, self._task_rows.append if task_rows else None, profiles
         )
         self._summaries = Summaries(self.tally)
         self._memory = Memory(self._limits, self.tally, task_rows)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from fleetprof.engine.arrays import Array, Columns, find, pack
+from fleetprof.engine.arrays import Array, Columns, as_columns, find, pack
 from fleetprof.engine.descriptions import Descriptions
 from fleetprof.engine.tally import Outcome, Tally
 from fleetprof.pmu.layouts import Layout, layout_of
@@ -16,7 +16,6 @@ from fleetprof.records.results import SIGNATURE, WINDOW_NS
 
 # Records whose values stay in the processor's cache. With a power of two, columns would evict each other.
 _ROWS_A_STEP = 20_008
-_ROWS_A_TURN = 512
 _NO_ROWS = Columns.empty(key="u8", slot="i4", window="i8", signature="i4")
 _COUNT, _TOTAL = "count", "total_ns"
 
@@ -55,7 +54,7 @@ class PmuSums:
         with np.errstate(all="ignore"):
             for layout, own, values in _by_layout(calls, counters):
                 for start in range(0, len(own), _ROWS_A_STEP):
-                    columns = _as_columns(values.slice(start, _ROWS_A_STEP), layout.width)
+                    columns = as_columns(values.slice(start, _ROWS_A_STEP), layout.width)
                     self._add_step(layout, own.take(slice(start, start + _ROWS_A_STEP)), columns)
 
     def _add_step(self, layout: Layout, calls: Columns, columns: Array) -> None:
@@ -145,17 +144,6 @@ def _by_layout(calls: Columns, counters: pl.DataFrame) -> Iterator[tuple[Layout,
         return
     for (text,), part in counters.with_row_index().partition_by("metrics", as_dict=True).items():
         yield layout_of(text), calls.take(part["index"].to_numpy()), part["values"]
-
-
-def _as_columns(values: pl.Series, width: int) -> Array:
-    columns, done = np.empty((width, len(values))), 0
-    for chunk in values.get_chunks():
-        rows = chunk.to_arrow().flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
-        for start in range(0, len(rows), _ROWS_A_TURN):
-            turn = rows[start : start + _ROWS_A_TURN]
-            columns[:, done : done + len(turn)] = turn.T
-            done += len(turn)
-    return columns
 
 
 def merge_pmu(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:

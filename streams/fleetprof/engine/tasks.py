@@ -31,10 +31,12 @@ class Tasks:
         tally: Tally,
         sessions: Sessions,
         on_finished: Callable[[pl.DataFrame], None] | None,
+        profiles: bool,
     ) -> None:
         self._limits = limits
         self._sessions = sessions
         self._on_finished = on_finished
+        self._profiles = profiles
         self.descriptions = Descriptions()
         self.pmu_sums = PmuSums(tally)
         self._association = Association(tally)
@@ -62,7 +64,8 @@ class Tasks:
         awaiting = np.isin(executions["slot"], declaring)
         self._finish(executions.where(~awaiting))
         measured, values = self._pmu.match(executions.where(awaiting), counters, clock)
-        self.pmu_sums.add(measured, values, self.descriptions)
+        if self._profiles:
+            self.pmu_sums.add(measured, values, self.descriptions)
         self._finish(measured, values)
 
         # Nothing more can come for what the other topic's watermark has passed.

@@ -5,6 +5,7 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 
+from fleetprof.engine.arrays import Array, as_columns
 from fleetprof.errors import FleetprofError
 from fleetprof.records.kinds import NA, NO_ID
 from fleetprof.views.cells import device_columns, fixed, readable_time, repeated_text, thousandths
@@ -13,8 +14,6 @@ from fleetprof.views.sessions import ROUNDED_NOTE, sources_with_rounded_times
 from fleetprof.views.view import DEVICE, Selection, View
 
 _MOST_LAYOUTS = 64
-# Rows whose PMU values fit in the processor's cache.
-_ROWS_A_STEP = 8192
 _IS_COMMUNICATION_OP = pl.col("task").is_null()
 _TENSORS = {
     f"{side.capitalize()} {header}": f"{side}_{part}"
@@ -88,22 +87,20 @@ def _metric_columns(rows: pl.DataFrame) -> list[pl.Series]:
         raise FleetprofError(
             f"these rows have over {_MOST_LAYOUTS} sets of PMU metrics: select fewer sessions"
         )
-    names = list(dict.fromkeys(name for layout in layouts for name in layout.split(",")))
-    columns = np.full((len(names), rows.height), np.nan)
-    # Taking a list's items one column at a time would read all the values once for each metric.
-    for start in range(0, rows.height if layouts else 0, _ROWS_A_STEP):
-        step = rows["metrics", "values"].slice(start, _ROWS_A_STEP)
-        for layout in layouts:
-            own = (step["metrics"] == layout).fill_null(False)
-            values = step["values"].filter(own).to_arrow().flatten().to_numpy(zero_copy_only=False)
-            places = [names.index(name) for name in layout.split(",")]
-            targets = slice(0, step.height) if own.all() else own.arg_true().to_numpy()
-            for place, column in zip(places, values.reshape(-1, len(places)).T, strict=True):
-                columns[place, start:][targets] = column
+    columns: dict[str, Array] = {}
+    for layout in layouts:
+        names, own = layout.split(","), (rows["metrics"] == layout).fill_null(False)
+        places = own.arg_true().to_numpy().astype(np.intp)
+        values = as_columns(rows["values"].filter(own), len(names))
+        for name, column in zip(names, values, strict=True):
+            if len(places) == rows.height:
+                columns[name] = column
+            else:
+                columns.setdefault(name, np.full(rows.height, np.nan))[places] = column
     taken = {*rows.columns, "duration_ns", "wait_ns", *_task_cells(rows.clear()), "Host", "Device_id"}
     return [
         pl.Series(f"pmu_{name}" if name in taken else name, column, nan_to_null=True)
-        for name, column in zip(names, columns, strict=True)
+        for name, column in columns.items()
     ]
 
 

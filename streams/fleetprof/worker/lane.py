@@ -21,12 +21,14 @@ from fleetprof.store.checkpoint import Checkpoint
 class LaneOptions:
     limits: Limits = field(default_factory=Limits)
     task_rows: bool = False
+    # Whether PMU records are also judged and added up, which a reader of task rows alone can do without.
+    profiles: bool = True
 
 
 class Lane:
     def __init__(self, name: str, options: LaneOptions, checkpoint: Checkpoint | None = None) -> None:
         self.name = name
-        self.engine = Engine(options.limits, options.task_rows)
+        self.engine = Engine(options.limits, options.task_rows, options.profiles)
         self.series = Series.empty()
         # The owner's own part of the checkpoint: how far it has read, and what it has yet to publish.
         self.position: dict[str, Any] = {}

@@ -107,7 +107,8 @@ def metric_values(
             rows = np.flatnonzero(sources != NOWHERE)
             blocks = np.where(is_main, kernels["blocks"][step], kernels["mix_blocks"][step])[rows]
             columns = _side_values(side, counters, sources[rows], blocks, setup)
-            block[rows, first_column : first_column + len(columns)] = columns.T
+            targets = slice(None) if len(rows) == len(block) else rows
+            block[targets, first_column : first_column + len(columns)] = columns.T
             first_column += len(columns)
         derived = derived_metrics(
             dict(zip(measured, block.T, strict=False)), kernels["duration_ns"][step], rate
