@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 # Bounds the memory of one pass through the engine.
 _INFLATED_BYTES_A_PASS = 24 * 2**20
-_JSON_BYTES_A_PASS = 16 * 2**20
+_JSON_BYTES_A_PASS = 32 * 2**20
 
 
 class Received(NamedTuple):

@@ -132,4 +132,4 @@ class Partition:
 
 def _weight(value: bytes) -> int:
     """JSON holds far fewer records than a frame of its size, and each pass has a fixed cost."""
-    return 50 + len(value) // (1 if is_frame(value) else 6)
+    return 50 + len(value) // (1 if is_frame(value) else 12)
