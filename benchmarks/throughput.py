@@ -25,10 +25,10 @@ class Case:
 EAGER = FleetSpec(devices=16)
 CASES = {
     "eager": Case(EAGER, 3_000_000, ("Quix Streams", "Kafka Streams", "bare Polars")),
-    "graph": Case(FleetSpec(devices=16, mode="graph"), 3_000_000),
+    "graph": Case(FleetSpec(devices=16, mode="graph"), 2_000_000),
     "json-batches": Case(EAGER, 1_000_000, lines=1000, same_messages=True),
     "json-singles": Case(EAGER, 500_000, same_messages=True),
-    "small-frames": Case(FleetSpec(devices=2000, rate=100), 2_000_000),
+    "small-frames": Case(FleetSpec(devices=2000, rate=100), 1_000_000),
 }
 
 
