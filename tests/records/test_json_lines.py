@@ -1,4 +1,5 @@
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -155,3 +156,47 @@ def test_numbers_that_are_read_apart_from_their_lines_mean_what_json_says(spelli
     (stretch,), faults = parse(GOOD + b"\n" + GOOD.replace(b'"task":1', spelling) + b"\n")
     assert stretch.records.rows("task")["task"].to_list() == ([1] if number is None else [1, number])
     assert len(faults) == (number is None)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mixed_sources_fall_into_the_stretches_that_reading_line_by_line_gives(seed):
+    dice, records = random.Random(seed), []
+    for number in range(600):
+        key = dice.choice([0, 7, 70_000, 2**32 - 1])
+        timed = task(key) | {"start_ns": 10**18 + number, "end_ns": 10**18 + 2 * number}
+        kinds = [timed, timed | {"more": {"task": 5}}, info(key) | {"op_name": f"op{number % 3}"}]
+        record = {"kind": "session_end"} if dice.random() < 0.02 else dice.choice(kinds)
+        items = list(
+            (record | {"host": dice.choice("ab"), "device": dice.randrange(2), "session": "s"}).items()
+        )
+        records.append(dict(dice.sample(items, len(items)) if dice.random() < 0.3 else items))
+
+    def essence(order, record):
+        return order, *(record.get(name) for name in ("task", "start_ns", "end_ns", "op_name"))
+
+    expected, going_on = [], {}
+    for order, record in enumerate(records):
+        device = record["host"], record["device"]
+        if device not in going_on:
+            expected.append(going_on.setdefault(device, {"device": device, "ends": False, "rows": []}))
+        if record["kind"] == "session_end":
+            going_on.pop(device)["ends"] = True
+        else:
+            going_on[device]["rows"].append(essence(order, record))
+
+    parser, cut = JsonLines(), dice.randrange(600)
+    for piece in (records[:cut], records[cut:]):
+        parser.feed("".join(json.dumps(record) + "\n" for record in piece).encode())
+    found = [
+        {
+            "device": (each.source.host, each.source.device),
+            "ends": each.ends,
+            "rows": sorted(
+                essence(row["order"], row)
+                for kind in each.records.tables
+                for row in each.records.rows(kind).to_dicts()
+            ),
+        }
+        for each in parser.stretches()
+    ]
+    assert (found, parser.take_faults()) == (expected, [])
