@@ -1,6 +1,7 @@
 """What the parts cost: signatures, a second worker, the collector, the edge, storage, delay and start-up."""
 
 import argparse
+import re
 import resource
 import statistics
 import subprocess
@@ -31,6 +32,7 @@ from fleetprof.worker.local import LocalRunner
 from tests.processes import FLEETPROF, wait_until
 
 TRAIN, DECODE = FleetSpec(devices=64), FleetSpec(devices=8, model="decode")
+_PROBE_TASKS = re.compile(r'fleetprof_device_tasks_total{.*host="probe-000".*} (\S+)')
 
 
 def worker_rate(cluster, workers=1):
@@ -137,7 +139,9 @@ def delay(brokers, args):
 
         def scrape():
             while len(delays) < seconds * 10:
-                shown = worker.metric("fleetprof_device_tasks_total", host="probe-000")
+                # Parsing the whole page here would take longer than the worker takes to write it.
+                found = _PROBE_TASKS.search(worker.get("/metrics")[1])
+                shown = float(found[1]) if found else 0
                 delays.extend(
                     time.monotonic() - moment for tasks, moment in sent[len(delays) :] if tasks <= shown
                 )
