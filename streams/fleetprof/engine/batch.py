@@ -69,8 +69,9 @@ def gather(kind: Kind, parts: Sequence[tuple[int, Records]], tally: Tally) -> Ta
         # The values are most of the bytes, so they stay in their frames' buffers while the rest is judged.
         values = pl.concat((pl.Series("values", table["values"]) for table in tables), rechunk=False)
         layouts = shared.select("metrics", names=names_in_metrics()).select(pl.all().extend_constant(None, 1))
+        # A gather from several chunks would copy each record's names.
         rows = (
-            rows.hstack(layouts[added["shared"]])
+            rows.hstack(layouts.rechunk()[added["shared"]])
             .with_row_index()
             .with_columns(items=values.list.len().rechunk())
         )
