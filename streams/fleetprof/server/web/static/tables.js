@@ -74,7 +74,7 @@ export function completeness(values, context) {
     const used = rows.filter((row) => row.outcome === "used").reduce((sum, row) => sum + row.count, 0);
     const verdict = notes.length
       ? el("span.warn", `Incomplete. ${notes.slice(0, 2).join(" ")}`, notes.length > 2 && ` And ${notes.length - 2} more.`)
-      : rows.length ? `Nothing is known to be missing: ${format.plural(used, "record")} used.` : "Records were not counted in this range.";
+      : rows.length ? `Nothing is known to be missing: ${format.plural(used, "record")} used.` : "Whether its records are complete is not known.";
     if (!rows.length) return quiet(scope, verdict);
     const columns = ["record", "outcome", "reason"].map((name) => textColumn(format.words(name), name));
     return el("details", el("summary", scope, verdict), table([...columns, figureColumn("Count", "count", format.count)], rows));
