@@ -1,14 +1,18 @@
 """The detectors as a server runs them: bit by bit, across restarts, on rows that come out of order."""
 
+from datetime import date, timedelta
+
 import polars as pl
 import pytest
 
 from fleetprof.findings import watch
 from fleetprof.findings.acceptance import accept
 from fleetprof.findings.detectors import Detectors
+from fleetprof.simulate.history import fill
+from fleetprof.simulate.spec import Fault, FleetSpec
 from fleetprof.store.checkpoint import Checkpoint
 from fleetprof.store.maintenance import maintain
-from fleetprof.store.store import Commit
+from fleetprof.store.store import Commit, Store
 from tests.findings.fleets import History, at, found_in, stored
 
 SECOND = 10**9
@@ -127,3 +131,27 @@ def test_state_is_capped_and_keeps_the_series_that_still_run(tmp_path, monkeypat
     assert detectors.save().tables["series/job"].height <= 8
     detectors.advance(at(30))
     assert [finding.op_type for finding in detectors.findings()] == ["Op1"]
+
+
+def test_rolling_history_up_to_hours_changes_no_finding(tmp_path):
+    hour_ns, start_ns = 3600 * SECOND, 1_800_000_000 * SECOND
+
+    def run(store, first_hour, last_hour, slower_from_hour):
+        slowdown = Fault("slowdown", at=3600 * (slower_from_hour - first_hour), size=0.1)
+        for name, faults in {"quiet": (), "slowed": (slowdown,)}.items():
+            spec = FleetSpec(signatures=20, memory=True, workload=name, host_prefix=name, faults=faults)
+            fill(store, spec, start_ns + first_hour * hour_ns, start_ns + last_hour * hour_ns)
+
+    def found_after(days, window_seconds):
+        store = Store(str(tmp_path / str(days)), create=True)
+        run(store, 0, 16, slower_from_hour=10)
+        maintain(store.table, day=(date.today() + timedelta(days=days)).isoformat())
+        run(store, 16, 17, slower_from_hour=16)
+        assert set(store.scan("op").collect()["window_seconds"]) == window_seconds
+        detectors = Detectors(store)
+        detectors.advance(None)
+        return [(each.kind, each.workload, each.state, each.onset_ns) for each in detectors.findings()]
+
+    rolled_up = found_after(9, {60, 3600})
+    assert rolled_up[0] == ("regression", "slowed", "open", start_ns + 10 * hour_ns)
+    assert rolled_up == found_after(0, {60})
