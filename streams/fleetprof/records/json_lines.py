@@ -110,7 +110,7 @@ class JsonLines:
         if kind is SESSION:
             rows = rows.filter(~pl.col("order").is_in(list(faults)))
         rows, faulty = split_faulty(rows, _template_faults(kind, wanted))
-        faults |= dict(faulty.select("order", "cause").iter_rows()) if faulty.height else {}
+        faults |= _causes(faulty)
         row_of_template = np.full(templates.of_line.max() + 1, -1)
         row_of_template[rows["order"].to_numpy()] = np.arange(rows.height)
         row_of_line = row_of_template[templates.of_line]
@@ -122,7 +122,7 @@ class JsonLines:
             taken = templates.numbers[name][own].astype(values.dtype) if name in templates.numbers else 0
             columns[name] = np.where(values == 0, taken, values)
         lines, faulty = split_faulty(pl.DataFrame(columns), ABSURD_SPANS if "start_ns" in wanted else {})
-        self._faults |= dict(faulty.select("order", "cause").iter_rows()) if faulty.height else {}
+        self._faults |= _causes(faulty)
         if lines.height:
             self._kept.setdefault(kind.name, []).append(_Lines(rows, lines))
 
@@ -147,6 +147,10 @@ class JsonLines:
                         stretch.records.tables[name] = table[start:stop]
                         stretch.records.shared |= shared
         return stretches
+
+
+def _causes(faulty: pl.DataFrame) -> dict[int, str]:
+    return dict(zip(faulty["order"], faulty["cause"], strict=True))
 
 
 @cache

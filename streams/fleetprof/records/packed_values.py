@@ -33,16 +33,17 @@ def pack_values(table: pa.RecordBatch) -> tuple[pa.RecordBatch, bytes] | None:
 
 def _narrowest(column: np.ndarray) -> tuple[int, bytes]:
     with np.errstate(all="ignore"):
-        for form, (dtype, scale) in enumerate(_FORMS[:-1]):
+        for form, how in enumerate(_FORMS[:-1]):
             # The first few rule out most forms.
-            for part in (column[:_FEWEST_ROWS], column):
-                sent = np.rint(part * scale).astype(dtype)
-                # By their bits, so that -0.0 and NaN stay what they are.
-                if (sent / scale).tobytes() != part.tobytes():
-                    break
-            else:
-                return form, sent.tobytes()
+            if _exactly(column[:_FEWEST_ROWS], *how) and (sent := _exactly(column, *how)):
+                return form, sent
     return len(_FORMS) - 1, column.tobytes()
+
+
+def _exactly(values: np.ndarray, dtype: np.dtype, scale: float) -> bytes | None:
+    sent = np.rint(values * scale).astype(dtype)
+    # By their bits, so that -0.0 and NaN stay what they are.
+    return sent.tobytes() if np.array_equal((sent / scale).view("u8"), values.view("u8")) else None
 
 
 def unpack_values(table: pa.RecordBatch, packed: memoryview) -> pa.RecordBatch:

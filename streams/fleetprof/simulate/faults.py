@@ -36,7 +36,7 @@ class Faults:
             return named
         fits = [fault.kind == "slowdown" or kernel.task_type == "AI_VECTOR_CORE" for kernel in kernels]
         time = np.bincount(self._program.slot_kernel) * self._program.kernel_ns * fits
-        return np.isin(np.arange(len(kernels)), time.argmax())
+        return np.asarray(np.arange(len(kernels)) == time.argmax())
 
     def _span(self, fault: Fault) -> tuple[int, int]:
         start = self.origin_ns + round(fault.at * 1e9)

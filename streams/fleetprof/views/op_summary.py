@@ -95,8 +95,10 @@ def _metric_columns(rows: pl.DataFrame) -> list[pl.Series]:
         for name, column in zip(names, values, strict=True):
             if len(places) == rows.height:
                 columns[name] = column
-            else:
-                columns.setdefault(name, np.full(rows.height, np.nan))[places] = column
+                continue
+            if name not in columns:
+                columns[name] = np.full(rows.height, np.nan)
+            columns[name][places] = column
     taken = {*rows.columns, "duration_ns", "wait_ns", *_task_cells(rows.clear()), "Host", "Device_id"}
     return [
         pl.Series(f"pmu_{name}" if name in taken else name, column, nan_to_null=True)
